@@ -1,0 +1,44 @@
+"""The one table of rows that every stage speaks.
+
+A run arrives as *batches*: Polars frames that each hold whole steps, in rising order of step. Within a
+step, the rows of one prompt group are adjacent. Every batch has the columns of `SCHEMA`, null where the
+source has nothing, and then any number of `metric:NAME` (Float64) and `slice:NAME` (String) columns,
+which may differ from batch to batch. A missing number is null, never NaN, infinite or zero.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from gapwatch.findings import Source
+
+METRIC, SLICE = "metric:", "slice:"
+
+SCHEMA = pl.Schema(
+    {
+        "step": pl.Int64(),
+        "position": pl.UInt32(),  # of the row within its step, as the source has it
+        "group": pl.UInt32(),  # 0, 1, 2 ... within the step; rows that answer one prompt share it
+        "id": pl.String(),  # as the source has it, so not always unique
+        "task": pl.String(),
+        "episode": pl.String(),
+        "reward": pl.Float64(),
+        "claim": pl.Boolean(),
+        "outcome": pl.Float64(),
+        "prompt": pl.String(),
+        "response": pl.String(),  # the policy's own turns, and nothing that a tool or user said
+        "reasoning": pl.String(),  # only when logged apart; <think> blocks stay in the response
+        "tools": pl.String(),  # the policy's tool calls, one a line, as name(arguments)
+    }
+)
+TEXT = ("prompt", "response", "reasoning", "tools")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run being read. `source` is complete once `batches` is exhausted."""
+
+    source: Source
+    batches: Iterator[pl.DataFrame]
+    expected_rows: int | None = None  # for progress; may be an estimate
