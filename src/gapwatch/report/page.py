@@ -1,0 +1,100 @@
+"""report.html: one file that runs no script and asks the network for nothing."""
+
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from pathlib import Path, PurePath
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from gapwatch.findings import Audit
+from gapwatch.report import cards, charts, wording
+from gapwatch.report.text import count, readable
+
+OPEN = 3  # events shown in full
+LISTED = 10  # events in the timeline and the main list; the rest are folded away
+FEATURES = 12, 200  # of an event: shown at once, and on request
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def _finalize(value: object) -> object:
+    return readable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _sentence(parts: wording.Sentence) -> Markup:
+    return Markup(
+        "".join(f"<code>{escape(p)}</code>" if isinstance(p, wording.Name) else escape(p) for p in parts)
+    )
+
+
+def _chips(features: list[str]) -> Markup:
+    return Markup("".join(f"<code>{escape(wording.name(feature))}</code> " for feature in features))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        optimized=False,  # folding constants costs more than one rendering gains from it
+    )
+    environment.filters.update(sentence=_sentence, chips=_chips, counted=count)
+    return environment
+
+
+def _reading(audit: Audit) -> list[tuple[str, list[wording.Sentence]]]:
+    source, name = audit.source, wording.name
+    columns = [
+        part for role, column in source.columns.items() for part in (", ", name(column), f" as {role}")
+    ]
+    rows: list[tuple[str, list[wording.Sentence]]] = [
+        ("Source", [(wording.Name(readable(source.path)), readable(f" ({source.format})"))]),
+        ("Columns", [tuple(columns[1:])]),
+        ("Metrics", [tuple(part for metric in source.metrics for part in (name(metric), " "))]),
+        ("Slices", [tuple(part for axis in source.slices for part in (name(axis), " "))]),
+        ("Skipped", [(readable(f"{what}: {n:,}"),) for what, n in source.skipped.items()]),
+        ("Notes", [(readable(note),) for note in (*source.notes, *audit.notes)]),
+    ]
+    if audit.inconclusive is None or audit.events:
+        rows.append(("False alarms", [(wording.false_alarms(audit),)]))
+    return [(label, lines) for label, lines in rows if any(lines)]
+
+
+def render(audit: Audit) -> str:
+    """The whole HTML document."""
+    steps = charts.step_axis(audit.first_step, audit.last_step)
+    events = list(zip(audit.events, audit.evidence, strict=True))
+    overview = strip = None
+    if curve := audit.reward_curve:
+        onsets = [charts.Rule(event.onset_step, "onset") for event in audit.events[:1]]
+        drawn = charts.plot(curve, steps, charts.value_axis(curve))
+        overview = charts.chart(drawn, "Mean reward by step", rules=onsets)
+        strip = charts.plot(curve, steps, charts.value_axis(curve, parts=2), band=False)
+    blank = charts.Plot(steps, charts.Axis(0, 1), "")
+    minor_onsets = [charts.Rule(event.onset_step, "onset") for event in audit.events[LISTED:]]
+    style = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
+    template = _environment().get_template("page.html")
+    return template.render(
+        audit=audit,
+        run=PurePath(audit.source.path).name or audit.source.path,
+        extent=wording.extent(audit),
+        verdict=wording.verdict(audit),
+        overview=overview,
+        lanes=[cards.lane(event, evidence, steps) for event, evidence in events[:LISTED]],
+        minor_lane=charts.chart(blank, "Onsets of the other events", rules=minor_onsets, x_ticks=False),
+        step_ticks=charts.chart(blank, "Steps"),
+        cards=[cards.card(event, evidence, steps, strip) for event, evidence in events],
+        reading=_reading(audit),
+        style=Markup(style),
+        style_hash=Markup(b64encode(sha256(style.encode()).digest()).decode()),
+        OPEN=OPEN,
+        LISTED=LISTED,
+        FEATURES=FEATURES,
+    )

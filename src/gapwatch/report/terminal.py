@@ -1,0 +1,105 @@
+"""The summary that a scan prints."""
+
+import textwrap
+from pathlib import PurePath
+
+from gapwatch.findings import Audit, Curve, Event
+from gapwatch.report import wording
+from gapwatch.report.text import count, one_line, shorten
+
+SHOWN = 5
+_BARS = "▁▂▃▄▅▆▇█"
+_SPARK_WIDTH = 16
+_BOLD, _DIM = "1", "2"
+_TONES = {"alarm": "1;31", "notice": "1;33", "neutral": "1;36", "clear": "1;32", "unknown": "1;33"}
+
+Line = tuple[str, str]  # text, and the SGR code that styles it
+
+
+def summary(audit: Audit, *, color: bool = False, width: int = 100) -> str:
+    """The verdict, the top events and how the run was read, with no final line break.
+
+    Lines are wrapped at `width` characters, but for the report's path, which must stay whole to be copied.
+    """
+    width = max(width, 40)
+    blocks = [_verdict(audit, width), _events(audit, width), _reading(audit, width)]
+    if audit.folder is not None:
+        blocks.append([(f"Report   {one_line(str(PurePath(audit.folder, 'report.html')))}", _BOLD)])
+    return "\n\n".join(
+        "\n".join(f"\x1b[{style}m{text}\x1b[0m" if color and style else text for text, style in block)
+        for block in blocks
+        if block
+    )
+
+
+def _wrap(text: str, width: int, style: str = "", lead: str = "") -> list[Line]:
+    lines = textwrap.wrap(
+        one_line(text), width, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )
+    return [(line, style) for line in lines]
+
+
+def _verdict(audit: Audit, width: int) -> list[Line]:
+    verdict = wording.verdict(audit)
+    return [
+        *(_wrap("Simulated run: no model was trained.", width, _TONES["notice"]) if audit.simulated else []),
+        *_wrap(wording.plain(verdict.headline) + ".", width, _TONES[verdict.tone]),
+        *_wrap(" ".join(map(wording.plain, verdict.details)), width),
+        *_wrap(verdict.advice or "", width, _BOLD),
+    ]
+
+
+def _events(audit: Audit, width: int) -> list[Line]:
+    lines: list[Line] = []
+    for event, evidence in zip(audit.events[:SHOWN], audit.evidence, strict=False):
+        heading = f"{wording.plain(wording.title(event))} [{wording.label(event)}]"
+        lines += _wrap(heading, width, _BOLD if wording.is_paid_habit(event) else "", f"{event.rank:>2}. ")
+        lines += _wrap(_figures(event), width, "", f"    {_sparkline(evidence.curve)}  ")
+    if rest := audit.events[SHOWN:]:
+        paid = sum(map(wording.is_paid_habit, rest))
+        more = f"and {count(len(rest), 'more event')}" + (f", {paid} of them rewarded" if paid else "")
+        lines += _wrap(more, width, _DIM, "    ")
+    return lines
+
+
+def _figures(event: Event) -> str:
+    before, after = wording.levels(event)
+    parts = [f"{before} → {after} from step {event.onset_step}", f"alert at {event.alert_step}"]
+    if event.last_clean_step is not None:
+        parts.append(f"last clean {event.last_clean_step}")
+    if event.later_changes:
+        parts.append(count(len(event.later_changes), "later change"))
+    return ", ".join(parts)
+
+
+def _sparkline(curve: Curve) -> str:
+    """The curve's shape between its own extremes; a blank is a stretch that was not measured."""
+    size = len(curve.mean)
+    cells = min(size, _SPARK_WIDTH)
+    chunks = [curve.mean[i * size // cells : (i + 1) * size // cells] for i in range(cells)]
+    measured = [[value for value in chunk if value is not None] for chunk in chunks]
+    heights = [sum(chunk) / len(chunk) if chunk else None for chunk in measured]
+    known = [height for height in heights if height is not None] or [0.0]
+    low, span = min(known), max(known) - min(known) or 1.0
+    return "".join(" " if h is None else _BARS[round((h - low) / span * (len(_BARS) - 1))] for h in heights)
+
+
+def _some(names: list[str], limit: int = 8) -> str:
+    shown = ", ".join(shorten(name, 60) for name in names[:limit])
+    return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def _reading(audit: Audit, width: int) -> list[Line]:
+    source = audit.source
+    columns = (role if role == name else f"{role}={name}" for role, name in source.columns.items())
+    rows = [
+        ("Read", f"{source.path} ({source.format}): {wording.extent(audit)}", _DIM),
+        ("Columns", ", ".join(columns), _DIM),
+        ("Metrics", _some(source.metrics), _DIM),
+        ("Slices", _some(source.slices), _DIM),
+        *(("Skipped", f"{what}: {n:,}", _TONES["notice"]) for what, n in source.skipped.items()),
+        *(("Note", note, "") for note in (*source.notes, *audit.notes)),
+    ]
+    if audit.inconclusive is None or audit.events:
+        rows.append(("Level", wording.false_alarms(audit), _DIM))
+    return [line for label, text, style in rows for line in _wrap(text, width, style, f"{label:<9}")]
