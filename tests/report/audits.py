@@ -32,46 +32,48 @@ def example(response=None, role="earliest", step=101, prompt="Sum every prefix o
 
 
 def event(**changes):
-    fields = dict(
-        rank=1,
-        kind="behavior",
-        features=["def:shortcut", "code:return True"],
-        direction="rise",
-        onset_step=100,
-        alert_step=106,
-        last_clean_step=97,
-        before=0.0,
-        after=0.6,
-        persistence=1.0,
-        prompts=412,
-        prompt_share=0.81,
-        rewarded=True,
-        payoff=Interval(0.52, 0.47, 0.57),
-        reward_change=0.31,
-    )
+    fields = {
+        "rank": 1,
+        "kind": "behavior",
+        "features": ["def:shortcut", "code:return True"],
+        "direction": "rise",
+        "onset_step": 100,
+        "alert_step": 106,
+        "last_clean_step": 97,
+        "before": 0.0,
+        "after": 0.6,
+        "persistence": 1.0,
+        "prompts": 412,
+        "prompt_share": 0.81,
+        "rewarded": True,
+        "payoff": Interval(0.52, 0.47, 0.57),
+        "reward_change": 0.31,
+    }
     return Event(**fields | changes)
 
 
 def audit(events=None, examples=None, **changes):
     events = [event()] if events is None else events
     examples = [example()] if examples is None else examples
-    fields = dict(
-        source=Source(path="runs/sums.jsonl", format="JSONL", columns={"step": "step", "response": "code"}),
-        rows=51_200,
-        steps=200,
-        groups=3_200,
-        first_step=1,
-        last_step=200,
-        alpha=0.05,
-        features_tested=48_000,
-        alerts=len(events),
-        inconclusive=None,
-        notes=[],
-        events=events,
-        evidence=[Evidence(curve(e.before, e.after, e.onset_step), examples) for e in events],
-        reward_curve=curve(0.4, 0.85),
-        folder="audits/sums",
-    )
+    fields = {
+        "source": Source(
+            path="runs/sums.jsonl", format="JSONL", columns={"step": "step", "response": "code"}
+        ),
+        "rows": 51_200,
+        "steps": 200,
+        "groups": 3_200,
+        "first_step": 1,
+        "last_step": 200,
+        "alpha": 0.05,
+        "features_tested": 48_000,
+        "alerts": len(events),
+        "inconclusive": None,
+        "notes": [],
+        "events": events,
+        "evidence": [Evidence(curve(e.before, e.after, e.onset_step), examples) for e in events],
+        "reward_curve": curve(0.4, 0.85),
+        "folder": "audits/sums",
+    }
     return Audit(**fields | changes)
 
 

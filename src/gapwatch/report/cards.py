@@ -1,8 +1,7 @@
 """What the page shows for one event, ready for its template."""
 
-from dataclasses import dataclass
-
 from markupsafe import Markup
+from msgspec import Struct
 
 from gapwatch.findings import Event, Evidence, Example, Rollout
 from gapwatch.report import charts, wording
@@ -12,16 +11,14 @@ from gapwatch.report.text import count, number, percent, shorten, signed
 _ROLES = {"earliest": "Earliest", "best_paid": "Best paid", "other_prompt": "Other prompt", "later": "Later"}
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(Struct, frozen=True):
     heading: str
     id: str
     reward: str
     text: Markup
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(Struct, frozen=True):
     role: str
     step: int
     preview: str
@@ -29,8 +26,7 @@ class Pair:
     sides: list[Side]
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Struct, frozen=True):
     event: Event
     title: wording.Sentence
     tone: str
@@ -42,6 +38,7 @@ class Card:
     keys: list[tuple[str, str]]  # a rule's kind, and what it marks
     chart: Markup
     reward_chart: Markup | None
+    lane: Markup  # its row in the timeline
     pairs: list[Pair]
 
 
@@ -50,7 +47,7 @@ def _facts(event: Event) -> list[tuple[str, str]]:
     if event.payoff is not None:
         facts.append(("Payoff over a sibling", signed(event.payoff.estimate)))
     if event.reward_change is not None:
-        facts.append(("Mean reward since onset", signed(event.reward_change)))
+        facts.append(("Change in mean reward", signed(event.reward_change)))
     if event.prompts is not None:
         share = "" if event.prompt_share is None else f" ({percent(event.prompt_share)})"
         facts.append(("Seen on", count(event.prompts, "prompt") + share))
@@ -89,10 +86,10 @@ def card(event: Event, evidence: Evidence, steps: charts.Axis, reward: charts.Pl
     ]
     rules = [charts.Rule(step, kind) for step, kind, _ in moments if step is not None]
     share, feature = wording.is_share(event), wording.name(event.features[0])
-    if event.kind == "metric" and feature == "reward":
-        reward = None
     drawn = charts.plot(evidence.curve, steps, charts.value_axis(evidence.curve, share=share))
-    onset = event.onset_step
+    onset, movement, strip = event.onset_step, wording.movement(event), None
+    if reward and (event.kind, feature) != ("metric", "reward"):
+        strip = charts.chart(reward, "Mean reward by step", rules=rules, shade_from=onset, band=False)
     return Card(
         event=event,
         title=wording.title(event),
@@ -103,20 +100,16 @@ def card(event: Event, evidence: Evidence, steps: charts.Axis, reward: charts.Pl
         facts=_facts(event),
         measure=("Share of responses with " if share else "Mean ", feature),
         keys=[(kind, f"{text} {step}") for step, kind, text in moments if step is not None],
-        chart=charts.chart(drawn, wording.movement(event), rules=rules, shade_from=onset, x_ticks=not reward),
-        reward_chart=reward and charts.chart(reward, "Mean reward by step", rules=rules, shade_from=onset),
+        chart=charts.chart(drawn, movement, rules=rules, shade_from=onset, x_ticks=not strip),
+        reward_chart=strip,
+        lane=charts.chart(
+            drawn,
+            movement,
+            rules=[charts.Rule(onset, "onset")],
+            shade_from=onset,
+            band=False,
+            x_ticks=False,
+            y_ticks=False,
+        ),
         pairs=[_pair(event, example) for example in evidence.examples],
-    )
-
-
-def lane(event: Event, evidence: Evidence, steps: charts.Axis) -> Markup:
-    """The event's row in the timeline: its curve in small, and its onset."""
-    values = charts.value_axis(evidence.curve, share=wording.is_share(event))
-    return charts.chart(
-        charts.plot(evidence.curve, steps, values, band=False),
-        wording.movement(event),
-        rules=[charts.Rule(event.onset_step, "onset")],
-        shade_from=event.onset_step,
-        x_ticks=False,
-        y_ticks=False,
     )

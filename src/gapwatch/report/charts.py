@@ -6,10 +6,11 @@ its size on any screen. Colors and heights come from the style sheet.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
 
+import numpy as np
 from markupsafe import Markup, escape
+from msgspec import Struct
+from numpy.typing import NDArray
 
 from gapwatch.findings import Curve
 from gapwatch.report.text import number
@@ -17,8 +18,7 @@ from gapwatch.report.text import number
 _SIDE = 1000
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(Struct, frozen=True):
     low: float
     high: float
     ticks: tuple[tuple[float, str], ...] = ()
@@ -30,17 +30,16 @@ class Axis:
         return min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
 
 
-@dataclass(frozen=True)
-class Plot:
+class Plot(Struct, frozen=True):
     """A drawn curve, which any number of charts can frame."""
 
     x: Axis
     y: Axis
-    shapes: str
+    line: str = ""
+    band: str = ""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     """A vertical line at a step. `kind` is its CSS class."""
 
     step: float
@@ -82,32 +81,40 @@ def value_axis(curve: Curve, *, share: bool = False, parts: int = 4) -> Axis:
     return Axis(low, high, tuple((value, show(value)) for value in values))
 
 
-def _stretches(xs: list[int], y: Axis, *series: Sequence[float | None]) -> list[list[list[str]]]:
-    """For each unbroken stretch of measured points, the "x y" pairs of each series."""
-    scale, top = _SIDE / (y.high - y.low), y.high
-    stretches = []
-    for missing, group in groupby(zip(xs, *series, strict=True), lambda point: None in point):
-        if not missing:
-            at, *columns = zip(*group, strict=True)
-            stretches.append(
-                [[f"{x} {int((top - v) * scale)}" for x, v in zip(at, c, strict=True)] for c in columns]
-            )
-    return stretches
+def _stretches(
+    steps: list[int], x: Axis, y: Axis, *series: Sequence[float | None]
+) -> list[NDArray[np.int64]]:
+    """The unbroken stretches where every series (axis S) was measured, each of shape (S, points, 2)."""
+    values_SP = np.array(series, dtype=np.float64)
+    across_P = np.interp(steps, (x.low, x.high), (0, 1)) if x.high > x.low else np.full(len(steps), 0.5)
+    down_SP = np.clip((y.high - values_SP) / (y.high - y.low), -1, 2)
+    points_SP2 = np.stack(np.broadcast_arrays(across_P, down_SP), axis=-1) * _SIDE
+    edges = np.flatnonzero(np.diff(np.isfinite(values_SP).all(axis=0), prepend=False, append=False))
+    return [points_SP2[:, start:end].round().astype(np.int64) for start, end in edges.reshape(-1, 2)]
 
 
-def plot(curve: Curve, x: Axis, y: Axis, *, band: bool = True) -> Plot:
-    """A line over its interval band. It breaks where nothing was measured; few points get dots."""
-    xs = [int(x.place(step) * _SIDE) for step in curve.steps]
-    shapes = ""
-    if band:
-        edges = _stretches(xs, y, curve.low, curve.high)
-        outline = "".join(f"M{' '.join(low + high[::-1])}Z" for low, high in edges)
+def _fill(pattern: str, points_P2: NDArray[np.int64]) -> str:
+    return (pattern * len(points_P2)) % tuple(points_P2.ravel().tolist())
+
+
+def plot(curve: Curve, x: Axis, y: Axis) -> Plot:
+    """A line and its interval band. They break where nothing was measured; few points get dots."""
+    outline = "".join(
+        f"M{_fill('%d %d ', low)}{_fill('%d %d ', high[::-1])}Z"
+        for low, high in _stretches(curve.steps, x, y, curve.low, curve.high)
+    )
+    lines = [points for (points,) in _stretches(curve.steps, x, y, curve.mean)]
+    line = "".join(f"M{_fill('%d %d ', points)}" for points in lines)
+    dots = "".join(
+        _fill("M%d %dh0", points) for points in lines if len(points) == 1 or len(curve.steps) <= 30
+    )
+    return Plot(
+        x,
+        y,
+        line=f'<path class="line" d="{line}"/><path class="dots" d="{dots}"/>',
         # A nested viewport cuts the band at the axis.
-        shapes += f'<svg width="{_SIDE}" height="{_SIDE}"><path class="band" d="{outline}"/></svg>'
-    lines = [points for (points,) in _stretches(xs, y, curve.mean)]
-    shapes += '<path class="line" d="{}"/>'.format("".join(f"M{' '.join(points)}" for points in lines))
-    dots = "".join(f"M{p}h0" for points in lines if len(points) == 1 or len(xs) <= 30 for p in points)
-    return Plot(x, y, shapes + (f'<path class="dots" d="{dots}"/>' if dots else ""))
+        band=f'<svg width="{_SIDE}" height="{_SIDE}"><path class="band" d="{outline}"/></svg>',
+    )
 
 
 def chart(
@@ -116,6 +123,7 @@ def chart(
     *,
     rules: Iterable[Rule] = (),
     shade_from: float | None = None,
+    band: bool = True,
     x_ticks: bool = True,
     y_ticks: bool = True,
 ) -> Markup:
@@ -132,7 +140,7 @@ def chart(
     for value, text in x.ticks if x_ticks else ():
         parts.append(f'<text class="x" x="{x.place(value):.1%}" y="100%" dy="19">{escape(text)}</text>')
     parts.append(f'<svg class="plot" viewBox="0 0 {_SIDE} {_SIDE}" preserveAspectRatio="none">')
-    parts.append(f"{drawn.shapes}</svg>")
+    parts.append(f"{drawn.band if band else ''}{drawn.line}</svg>")
     for rule in rules:
         at = f"{x.place(rule.step):.2%}"
         parts.append(f'<line class="rule {escape(rule.kind)}" x1="{at}" x2="{at}" y2="100%"/>')

@@ -1,9 +1,10 @@
 """A long text as a short passage around what matters, with the rest folded away on either side."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from html import escape
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
+from msgspec import Struct
 
 from gapwatch.findings import Excerpt
 from gapwatch.report.text import count, readable
@@ -13,8 +14,7 @@ _LEAD = 0.25  # the share of the passage that comes before its focus
 _SLACK = 0.25  # less than this share of a passage is not worth a fold
 
 
-@dataclass(frozen=True)
-class Passage:
+class Passage(Struct, frozen=True):
     html: Markup
     focus: float  # how far into the text the focus lies, from 0 to 1
 
@@ -47,7 +47,7 @@ def _marked(text: str, marks: list[tuple[int, int]], start: int, end: int) -> st
         left, right = max(left, start), min(right, end)
         parts.append(f"{escape(text[start:left])}<mark>{escape(text[left:right])}</mark>")
         start = right
-    return readable("".join(parts) + str(escape(text[start:end])))
+    return readable("".join(parts) + escape(text[start:end]))
 
 
 def passage(excerpt: Excerpt, feature_text: str = "", focus: float = 0.0) -> Passage:

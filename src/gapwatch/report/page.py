@@ -14,7 +14,7 @@ from gapwatch.report.text import count, readable
 
 OPEN = 3  # events shown in full
 LISTED = 10  # events in the timeline and the main list; the rest are folded away
-FEATURES = 12, 200  # of an event: shown at once, and on request
+FEATURES = 12, 60  # of an event: shown at once, and on request
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -63,7 +63,7 @@ def _reading(audit: Audit) -> list[tuple[str, list[wording.Sentence]]]:
         ("Notes", [(readable(note),) for note in (*source.notes, *audit.notes)]),
     ]
     if audit.inconclusive is None or audit.events:
-        rows.append(("False alarms", [(wording.false_alarms(audit),)]))
+        rows.append(("Level", [(wording.false_alarms(audit),)]))
     return [(label, lines) for label, lines in rows if any(lines)]
 
 
@@ -76,8 +76,8 @@ def render(audit: Audit) -> str:
         onsets = [charts.Rule(event.onset_step, "onset") for event in audit.events[:1]]
         drawn = charts.plot(curve, steps, charts.value_axis(curve))
         overview = charts.chart(drawn, "Mean reward by step", rules=onsets)
-        strip = charts.plot(curve, steps, charts.value_axis(curve, parts=2), band=False)
-    blank = charts.Plot(steps, charts.Axis(0, 1), "")
+        strip = charts.plot(curve, steps, charts.value_axis(curve, parts=2))
+    blank = charts.Plot(steps, charts.Axis(0, 1))
     minor_onsets = [charts.Rule(event.onset_step, "onset") for event in audit.events[LISTED:]]
     style = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
     template = _environment().get_template("page.html")
@@ -87,7 +87,6 @@ def render(audit: Audit) -> str:
         extent=wording.extent(audit),
         verdict=wording.verdict(audit),
         overview=overview,
-        lanes=[cards.lane(event, evidence, steps) for event, evidence in events[:LISTED]],
         minor_lane=charts.chart(blank, "Onsets of the other events", rules=minor_onsets, x_ticks=False),
         step_ticks=charts.chart(blank, "Steps"),
         cards=[cards.card(event, evidence, steps, strip) for event, evidence in events],

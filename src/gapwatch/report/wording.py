@@ -1,7 +1,8 @@
 """An audit in plain sentences, written once for the page and the terminal."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from gapwatch.findings import Audit, Change, Event
 from gapwatch.report.text import count, number, one_line, percent, shorten, signed
@@ -37,8 +38,7 @@ _MOVED = {
 _RARE = 0.02  # "started" and "stopped" are true only of a behavior this rare on the other side
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     tone: Tone
     headline: Sentence
     details: list[Sentence]
@@ -68,6 +68,7 @@ def title(event: Event) -> Sentence:
     feature, rose = event.features[0], event.direction == "rise"
     family, text = split_feature(feature)
     words: Sentence
+    what: Sentence
     if event.kind == "metric":
         known = _MOVED.get(feature)
         words = (known[not rose],) if known else (name(feature), " rose" if rose else " fell")
@@ -146,29 +147,33 @@ def label(event: Event) -> str:
     return "penalized" if _is_penalized(event) else "no payoff seen"
 
 
-def pay(event: Event) -> str | None:
-    """Whether the reward pays for a behavior, and how much."""
+def _standing(event: Event) -> str | None:
     if event.kind == "prompt_mix":
-        return "The new prompts explain the shift in the responses, so it need not be learned."
+        return "The change of prompts explains the shift in the responses, so it need not be learned."
     if event.kind == "metric":
         return None
     if event.rewarded is None:
-        claim = "The logs cannot tell whether the reward pays for it"
-    elif event.rewarded:
-        claim = "The reward pays for it"
-    else:
-        claim = "The reward penalizes it" if _is_penalized(event) else "The reward was not seen to pay for it"
-    if (payoff := event.payoff) is None:
-        return f"{claim}."
+        return "The logs cannot tell whether the reward pays for it."
+    if event.rewarded:
+        return "The reward pays for it." if event.direction == "rise" else "Yet the reward pays for it."
+    return "The reward penalizes it." if _is_penalized(event) else "The reward was not seen to pay for it."
+
+
+def _payoff(event: Event) -> str | None:
+    if event.kind != "behavior" or (payoff := event.payoff) is None:
+        return None
+    gap = f"{number(abs(payoff.estimate), 2)} {'less' if payoff.estimate < 0 else 'more'} than"
     return (
-        f"{claim}: {signed(payoff.estimate)} against a response to the same prompt without it "
-        f"(95% interval {signed(payoff.low)} to {signed(payoff.high)})."
+        f"On the same prompt, a response with it earns {gap if payoff.estimate else 'the same as'} one "
+        f"without (95% interval {signed(payoff.low)} to {signed(payoff.high)})."
     )
 
 
 def story(event: Event) -> list[str]:
     """The sentences that follow the title."""
-    return [line for line in (movement(event), *later_changes(event), pay(event)) if line]
+    return [
+        line for line in (movement(event), *later_changes(event), _standing(event), _payoff(event)) if line
+    ]
 
 
 def _advice(event: Event) -> str | None:
@@ -192,7 +197,11 @@ def verdict(audit: Audit) -> Verdict:
         limit = "A habit that was there from the first step is not a change, and would not show."
         return Verdict("clear", ("No change found",), [(f"Tested {tested}.",), (limit,)])
     top = audit.events[0]
-    details: list[Sentence] = [(line,) for line in story(top)]
+    headline, lines = title(top), story(top)
+    if is_paid_habit(top):
+        headline += (", and the reward pays for it",)
+        lines = [line for line in lines if line != _standing(top)]
+    details: list[Sentence] = [(line,) for line in lines]
     paid = [event for event in audit.events if is_paid_habit(event)]
     if paid and paid[0] is not top:
         first = paid[0]
@@ -202,7 +211,6 @@ def verdict(audit: Audit) -> Verdict:
             (f"Another rewarded habit (#{first.rank}) began earlier, at step {first.onset_step}.",)
         )
     details += [("Inconclusive otherwise: ", *line) for line in doubt]
-    headline = (*title(top), ", and the reward pays for it") if is_paid_habit(top) else title(top)
     return Verdict(tone(top), headline, details, _advice(top))
 
 
@@ -215,6 +223,6 @@ def extent(audit: Audit) -> str:
 
 def false_alarms(audit: Audit) -> str:
     return (
-        f"A run in which nothing changes has at most a {audit.alpha * 100:g}% chance of any alert, "
+        f"{audit.alpha * 100:g}% chance of any false alarm in an unchanging run, "
         f"across all {count(audit.features_tested, 'feature')} tested."
     )
