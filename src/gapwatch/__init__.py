@@ -1,1 +1,32 @@
 """Find what an RL policy started doing, when, and whether the reward pays for it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gapwatch.errors import GapwatchError, InputError
+
+if TYPE_CHECKING:
+    from gapwatch.commands.demo import demo
+    from gapwatch.commands.scan import load, scan
+    from gapwatch.findings import Audit, Event
+
+__all__ = ["Audit", "Event", "GapwatchError", "InputError", "demo", "load", "scan"]
+
+# Imported on first use, so that `gapwatch --help` waits for neither Polars nor Numba.
+_HOMES = {
+    "Audit": "findings",
+    "Event": "findings",
+    "demo": "commands.demo",
+    "load": "commands.scan",
+    "scan": "commands.scan",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gapwatch' has no attribute {name!r}")
+    return getattr(import_module(f"gapwatch.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -32,7 +32,8 @@ SCHEMA = pl.Schema(
         "tools": pl.String(),  # the policy's tool calls, one a line, as name(arguments)
     }
 )
-TEXT = ("prompt", "response", "reasoning", "tools")
+OWN_TEXT = ("response", "reasoning", "tools")
+TEXT = ("prompt", *OWN_TEXT)
 
 
 @dataclass(frozen=True)

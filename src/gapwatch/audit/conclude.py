@@ -1,0 +1,136 @@
+"""Turn what a monitor has seen so far into an audit and its tables."""
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from gapwatch import stats
+from gapwatch.audit.examples import examples_of
+from gapwatch.audit.monitor import Monitor
+from gapwatch.events.build import Finding, find_events
+from gapwatch.events.history import History
+from gapwatch.findings import Audit, Evidence, Source
+
+EVENTS_WITH_EXAMPLES = 25
+FEWEST_GROUPS = 32
+"""With fewer, not even a change from never to always could reach the evidence that an alert needs."""
+
+
+def conclude(monitor: Monitor, source: Source) -> tuple[Audit, dict[str, pl.DataFrame]]:
+    history = monitor.history()
+    layout, ids = history.layout, history.rows["id"]
+    findings, ungrouped = find_events(monitor.alerts, history, monitor.postings.carriers)
+    examples = examples_of(findings[:EVENTS_WITH_EXAMPLES], history, monitor.folder / "text", monitor.custom)
+    examples += [[] for _ in findings[EVENTS_WITH_EXAMPLES:]]
+    has_reward = not np.isnan(history.group_reward).all()
+    audit = Audit(
+        source=replace(source, slices=history.slicer.axes),
+        rows=len(history.rows),
+        steps=len(layout.steps),
+        groups=len(layout.row_of_group) - 1,
+        first_step=int(layout.steps[0]),
+        last_step=int(layout.steps[-1]),
+        alpha=monitor.alpha,
+        features_tested=monitor.features_tested,
+        alerts=len(monitor.alerts),
+        inconclusive=None if monitor.alerts else _why_untestable(monitor, history),
+        notes=_notes(history, ungrouped),
+        events=[
+            replace(f.event, rank=rank, exemplars=[ids[choice.row] for choice in f.choices])
+            for rank, f in enumerate(findings, 1)
+        ],
+        evidence=[
+            Evidence(stats.curve(layout, f.values, share=f.event.kind != "metric"), shown)
+            for f, shown in zip(findings, examples, strict=True)
+        ],
+        reward_curve=stats.curve(layout, history.group_reward, share=False) if has_reward else None,
+    )
+    tables = {
+        "rows": history.rows.with_row_index("row"),
+        "alerts": _alerts_table(monitor, history),
+        "series": _series_table(findings, history),
+        "members": _members_table(findings, history),
+    }
+    return audit, tables
+
+
+def _why_untestable(monitor: Monitor, history: History) -> str | None:
+    groups = len(history.layout.row_of_group) - 1
+    if not monitor.features_tested:
+        return "The rows hold no text and no numbers to test."
+    if len(history.layout.steps) < 2:
+        return "The run has one logged step, so there is nothing to compare it with."
+    if groups < FEWEST_GROUPS:
+        return (
+            f"The run has {groups} prompt groups, and no change can be shown with fewer than {FEWEST_GROUPS}."
+        )
+    return None
+
+
+def _notes(history: History, ungrouped: int) -> list[str]:
+    rows, notes = len(history.rows), []
+    with_text, scored = int(history.has_text.sum()), int((~np.isnan(history.reward)).sum())
+    if not with_text:
+        notes.append("The rows have no response text, so only their numbers were tested.")
+    elif with_text < rows:
+        notes.append(f"{rows - with_text:,} rows have no response and were left out of the text features.")
+    if 0 < scored < rows:
+        notes.append(f"{rows - scored:,} rows have no reward and were left out of every reward figure.")
+    if with_text and scored and rows == len(history.layout.row_of_group) - 1:
+        notes.append("No rollout has a sibling on the same prompt, so what the reward pays for is unknown.")
+    if ungrouped:
+        notes.append(f"{ungrouped:,} weaker alerts belong to no event. They are in alerts.parquet.")
+    return notes
+
+
+def _alerts_table(monitor: Monitor, history: History) -> pl.DataFrame:
+    steps, slices = history.layout.steps, history.slicer.slices
+    schema = {"feature": pl.String, "axis": pl.String, "value": pl.String, "direction": pl.String}
+    return pl.DataFrame(
+        [
+            (a.name, *(slices[a.slice] if a.slice else (None, None)), "rise" if a.sign > 0 else "fall")
+            + (steps[a.since], steps[a.at], a.log_evidence)
+            for a in monitor.alerts
+        ],
+        schema | {"since_step": pl.Int64, "step": pl.Int64, "log_evidence": pl.Float64},
+        orient="row",
+    )
+
+
+def _series_table(findings: list[Finding], history: History) -> pl.DataFrame:
+    """Each behavior's and prompt change's share at every logged step. Metrics are in the rows."""
+    schema = {"event": pl.Int64, "step": pl.Int64, "share": pl.Float64, "low": pl.Float64, "high": pl.Float64}
+    steps = history.layout.steps
+    frames = [
+        pl.DataFrame(
+            [np.full(len(steps), rank), steps, *stats.means(history.layout, f.values, share=True)],
+            schema,
+            orient="col",
+        )
+        for rank, f in enumerate(findings, 1)
+        if f.event.kind != "metric"
+    ]
+    return pl.concat([pl.DataFrame(schema=schema), *frames]).fill_nan(None)
+
+
+def _members_table(findings: list[Finding], history: History) -> pl.DataFrame:
+    """Each behavior's features, the most telling first, with their first shift and their carriers."""
+    steps, members = history.layout.steps, []
+    for rank, finding in enumerate(findings, 1):
+        first = {}
+        for member in finding.habit.members if finding.habit else []:
+            if member.key not in first or member.shift.alert.at < first[member.key].shift.alert.at:
+                first[member.key] = member
+        for member in first.values():
+            alert = member.shift.alert
+            direction = "rise" if alert.sign > 0 else "fall"
+            carriers = member.carriers.tobytes()[: -(-len(history.rows) // 8)]
+            members.append(
+                (rank, alert.name, direction, steps[member.shift.onset], steps[alert.at], carriers)
+            )
+    schema = {"event": pl.Int64, "feature": pl.String, "direction": pl.String}
+    return pl.DataFrame(
+        members,
+        schema | {"onset_step": pl.Int64, "alert_step": pl.Int64, "carriers": pl.Binary},
+        orient="row",
+    )

@@ -1,0 +1,82 @@
+"""Fetch the text of chosen rollouts, and mark where an event's features stand in it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from gapwatch.audit.spool import read_text
+from gapwatch.events.build import Finding
+from gapwatch.events.history import History
+from gapwatch.features.custom import CustomFeature
+from gapwatch.features.extract import marks
+from gapwatch.findings import Example, Excerpt, Rollout
+
+MOST_CHARACTERS, MOST_PROMPT_CHARACTERS, MOST_MARKS = 6000, 1500, 200
+
+
+def examples_of(
+    findings: list[Finding], history: History, folder: Path, custom: list[CustomFeature]
+) -> list[list[Example]]:
+    rows = [row for f in findings for c in f.choices for row in (c.row, c.sibling) if row is not None]
+    texts = read_text(folder, rows) if rows else {}
+
+    def show(finding: Finding) -> list[Example]:
+        members = finding.habit.members if finding.habit else []
+        # Only features that hardly occur without the habit, or common words would light up everywhere.
+        telling = [
+            m
+            for m in members[:60]
+            if min(m.before, m.after) < 0.1 * max(m.before, m.after) and m.shift.alert.since == 0
+        ]
+        keys = np.array([m.key for m in members[:1] + telling], np.uint64)
+        own = [feature for feature in custom if f"custom:{feature.name}" in finding.event.features[:3]]
+
+        def rollout(row: int, *, carries: bool) -> Rollout:
+            text, found = marks(texts[row], keys if carries else keys[:0])
+            found += [span for feature in own for span in feature.spans(text)]
+            id_, step, reward = (history.rows[name][row] for name in ("id", "step", "reward"))
+            return Rollout(id=id_, step=step, reward=reward, response=excerpt(text, found, MOST_CHARACTERS))
+
+        return [
+            Example(
+                role=choice.role,
+                prompt=excerpt(texts[choice.row]["prompt"] or "", [], MOST_PROMPT_CHARACTERS),
+                carrier=rollout(choice.row, carries=True),
+                sibling=None if choice.sibling is None else rollout(choice.sibling, carries=False),
+            )
+            for choice in finding.choices
+        ]
+
+    return [show(finding) for finding in findings]
+
+
+def excerpt(text: str, spans: list[tuple[int, int]], most: int) -> Excerpt:
+    """Merge the marks, and cut a long text down to its start and what surrounds the longest mark.
+
+    >>> excerpt("abcdefghijklmnopqrstuvwxyz", [(20, 22), (21, 23)], 9)
+    Excerpt(text='abc [… 14 characters …] rstuvw [… 3 characters …] ', marks=[(27, 30)])
+    """
+    merged: list[tuple[int, int]] = []
+    for start, stop in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(stop, merged[-1][1])
+        elif stop > start:
+            merged.append((start, stop))
+    if len(text) <= most:
+        return Excerpt(text, merged[:MOST_MARKS])
+    head = most // 3
+    focus = max(merged, key=lambda span: span[1] - span[0])[0] if merged else len(text)
+    start = min(max(focus - head, head), len(text) - 2 * head)
+    stop = start + 2 * head
+
+    def gap(length: int) -> str:
+        return f" [… {length:,} characters …] " if length else ""
+
+    lead = text[:head] + gap(start - head)
+    moved = [(a, min(b, head)) for a, b in merged if a < head]
+    moved += [
+        (max(a, start) - start + len(lead), min(b, stop) - start + len(lead))
+        for a, b in merged
+        if a < stop and b > start
+    ]
+    return Excerpt(lead + text[start:stop] + gap(len(text) - stop), moved[:MOST_MARKS])

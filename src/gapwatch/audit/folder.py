@@ -1,0 +1,94 @@
+"""The saved audit folder. docs/audit-folder.md describes what is in it."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from gapwatch.errors import InputError
+from gapwatch.findings import Audit
+
+FORMAT = 1
+INDEX, REPORT = "audit.json", "report.html"
+_TABLES = ("rows", "alerts", "series", "members")
+_OURS = {INDEX, REPORT, "text", *(f"{name}.parquet" for name in _TABLES)}
+
+
+class _Stamp(msgspec.Struct):
+    gapwatch_audit_format: int
+
+
+def _format_of(folder: Path) -> int | None:
+    try:
+        return msgspec.json.decode((folder / INDEX).read_bytes(), type=_Stamp).gapwatch_audit_format
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def load(folder: Path) -> Audit:
+    version = _format_of(folder)
+    if version is None:
+        raise InputError(
+            f"{folder} is not an audit folder. Make one with `gapwatch scan RUN --out {folder}`."
+        )
+    if version > FORMAT:
+        raise InputError(
+            f"{folder} has format {version}, and this gapwatch reads up to {FORMAT}. Upgrade gapwatch."
+        )
+    try:
+        audit = msgspec.json.decode((folder / INDEX).read_bytes(), type=Audit)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{folder / INDEX} is damaged: {error}. Scan the run again.") from error
+    return msgspec.structs.replace(audit, folder=str(folder))
+
+
+def save(folder: Path, audit: Audit, tables: Mapping[str, pl.DataFrame], page: str) -> None:
+    for name, table in tables.items():
+        table.write_parquet(folder / f"{name}.parquet", compression="lz4")
+    (folder / REPORT).write_text(page, encoding="utf-8")
+    (folder / INDEX).write_bytes(
+        msgspec.json.encode({"gapwatch_audit_format": FORMAT, **msgspec.structs.asdict(audit)})
+    )
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `folder` if the block ends well.
+
+    Only an audit or an empty folder is replaced, and files that a user added to an audit are kept.
+    """
+    folder = folder.resolve()
+    if folder.exists() and not (folder.is_dir() and (_format_of(folder) or not any(folder.iterdir()))):
+        raise InputError(
+            f"{folder} exists and is not an audit, so it was left alone. Name another with --out."
+        )
+    if (_format_of(folder) or 0) > FORMAT:
+        raise InputError(
+            f"{folder} was written by a later gapwatch, so it was left alone. Name another with --out."
+        )
+    if folder in (Path.cwd(), *Path.cwd().parents):
+        raise InputError(
+            f"{folder} holds the working directory, so it cannot be replaced. Name another with --out."
+        )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as work:
+        new = Path(work, "new")
+        new.mkdir()
+        yield new
+        for kept in folder.iterdir() if folder.exists() else ():
+            if kept.name not in _OURS and not (new / kept.name).exists():
+                _copy(kept, new / kept.name)
+        if folder.exists():
+            folder.rename(Path(work, "old"))
+        new.rename(folder)
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir() and not source.is_symlink():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target, follow_symlinks=False)

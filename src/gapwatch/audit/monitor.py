@@ -1,0 +1,118 @@
+"""The one path that every step takes, whether the run is finished or still training."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from gapwatch.audit.spool import PostingsSpool, write_text
+from gapwatch.detect.alerts import Alert
+from gapwatch.detect.metrics import MetricDetector
+from gapwatch.detect.prevalence import PrevalenceDetector
+from gapwatch.errors import InputError
+from gapwatch.events.history import History, metric_columns
+from gapwatch.features.custom import Rule, compile_rules
+from gapwatch.features.extract import Postings, extract
+from gapwatch.layout import Layout
+from gapwatch.parallel import cores, ordered_map
+from gapwatch.run import METRIC, OWN_TEXT, TEXT
+from gapwatch.slices import Slicer
+
+MOST_THREADS = 4
+"""More than this only wait for the detector, which takes steps in order."""
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """A batch whose text has been stored and turned into postings."""
+
+    rows: pl.DataFrame
+    layout: Layout
+    postings: Postings | None
+
+
+class Monitor:
+    """Takes batches of whole steps, in order. Later steps never change an earlier alert."""
+
+    def __init__(self, folder: Path, alpha: float = 0.05, features: Mapping[str, Rule] | None = None) -> None:
+        if not 0 < alpha < 1:
+            raise InputError(f"The false-alarm level is {alpha}. Give a share between 0 and 1, such as 0.05.")
+        self.folder, self.alpha = folder, alpha
+        self.custom = compile_rules(features or {})
+        self.alerts: list[Alert] = []
+        self.postings = PostingsSpool(folder)
+        self._slicer = Slicer()
+        self._prevalence, self._metrics = PrevalenceDetector(alpha), MetricDetector(alpha)
+        self._tables: list[pl.DataFrame] = []
+        self._rows = self._steps = 0
+
+    @property
+    def features_tested(self) -> int:
+        return self._prevalence.features + self._metrics.metrics
+
+    def feed(self, batches: Iterable[pl.DataFrame]) -> Iterator[int]:
+        """Take in batches, and yield each one's number of rows once its alerts are in `alerts`."""
+
+        def numbered(first_row: int) -> Iterator[tuple[int, pl.DataFrame]]:
+            for batch in batches:
+                yield first_row, batch
+                first_row += len(batch)
+
+        for prepared in ordered_map(self._prepare, numbered(self._rows), min(cores(), MOST_THREADS)):
+            self._detect(prepared)
+            yield len(prepared.rows)
+
+    def history(self) -> History:
+        """Every row so far, without its text. A row's id is the source's only if all of those differ."""
+        rows = pl.concat(self._tables, how="diagonal", rechunk=True)
+        self._tables = [rows]
+        unique = not rows["id"].has_nulls() and rows["id"].n_unique() == len(rows)
+        rows = rows.with_columns(
+            id=pl.col("id") if unique else pl.format("{}:{}", "step", "position"),
+            prompt_id=pl.col("prompt_id").rank("dense").cast(pl.Int64) - 1,
+        )
+        return History(rows, self._slicer)
+
+    def close(self) -> None:
+        self.postings.close()
+
+    def _prepare(self, numbered: tuple[int, pl.DataFrame]) -> _Prepared:
+        first_row, batch = numbered
+        layout = Layout.of(batch)
+        # Without a prompt or a task, all that is known is that a group's rows answer the same thing.
+        group = pl.Series(layout.row_of_group[layout.group_holding_row] + first_row).hash()
+        named = pl.coalesce("prompt", "task").gather(layout.row_of_group[:-1])
+        rows = batch.select(
+            pl.exclude(TEXT),
+            has_text=pl.any_horizontal(pl.col(OWN_TEXT).is_not_null()),
+            prompt_id=pl.when(named.is_not_null()).then(named.hash()).gather(layout.group_holding_row),
+        ).with_columns(pl.col("prompt_id").fill_null(group))
+        if not rows["has_text"].any():
+            return _Prepared(rows, layout, None)
+        write_text(self.folder / "text", batch, first_row)
+        postings, repetition = extract(batch, layout, self.custom)
+        length = pl.sum_horizontal(batch.select(pl.col(OWN_TEXT).str.len_chars())).cast(pl.Float64)
+        measured = {
+            "length": pl.when("has_text").then(length),
+            "repetition": pl.Series(repetition, nan_to_null=True),
+        }
+        for name, values in measured.items():
+            rows = rows.with_columns(
+                values.alias(METRIC + (f"text_{name}" if METRIC + name in rows else name))
+            )
+        return _Prepared(rows, layout, postings)
+
+    def _detect(self, prepared: _Prepared) -> None:
+        rows, layout = prepared.rows, prepared.layout
+        slices = self._slicer.assign(rows, layout)
+        means = {name: layout.group_means(values) for name, values in metric_columns(rows).items()}
+        found = self._metrics.update(means, self._steps + layout.step_holding_group, slices)
+        if prepared.postings:
+            has_text = rows["has_text"].to_numpy()
+            found += self._prevalence.update(self._steps, layout, prepared.postings, has_text, slices)
+            self.postings.add(prepared.postings, self._rows + layout.row_of_block)
+        self.alerts += sorted(found, key=lambda a: (a.at, a.name, self._slicer.slices[a.slice]))
+        self._tables.append(rows)
+        self._rows += len(rows)
+        self._steps += len(layout.steps)

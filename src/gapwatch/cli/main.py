@@ -1,0 +1,41 @@
+"""The `gapwatch` command."""
+
+import argparse
+import gc
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from gapwatch.cli import scan, shared
+from gapwatch.errors import GapwatchError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="gapwatch",
+        description="Find what an RL policy started doing, when, and whether the reward pays for it.",
+        epilog="Start with `gapwatch demo`. Exit codes: 0 done, 2 bad input, 3 not enough evidence.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    scan.add_to(commands)
+    args = parser.parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    try:
+        return int(args.run(args))
+    except (GapwatchError, OSError) as error:
+        printable = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(error))
+        print(f"gapwatch: {printable}", file=sys.stderr)
+        return shared.BAD_INPUT
+    except KeyboardInterrupt:
+        return 130
+
+
+def run() -> None:
+    """The process's entry point, which may tune the interpreter as a library must not."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    code = main()
+    gc.freeze()  # nothing is worth collecting on the way out
+    sys.exit(code)

@@ -1,0 +1,55 @@
+"""`gapwatch scan` and `gapwatch demo`."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+import gapwatch
+from gapwatch.cli import shared
+
+if TYPE_CHECKING:
+    from gapwatch.findings import Audit
+
+
+def add_to(commands: shared.Commands) -> None:
+    scan = shared.add_command(
+        commands,
+        "scan",
+        _scan,
+        "find what the policy started doing, and write a report",
+        r"""
+        gapwatch scan outputs/my-grpo-run
+        gapwatch scan rollouts.parquet --column response=answer --out audits/monday
+        gapwatch scan rollouts/ --pattern 'apology=(?i)\bsorry\b' --feature long=checks.py:is_long
+        """,
+    )
+    scan.add_argument("path", help="a trainer's output folder, or Parquet, JSONL or CSV files")
+    scan.add_argument("--out", default="gapwatch-audit", metavar="DIR", help="the audit folder (%(default)s)")
+    shared.add_pairs(scan, "--column", "ROLE=NAME", "take this column for a role, such as step or response")
+    shared.add_pairs(scan, "--pattern", "NAME=REGEX", "also watch this regular expression")
+    shared.add_pairs(scan, "--feature", "NAME=FILE.py:FUNCTION", "also watch this function of the text")
+    scan.add_argument("--alpha", type=float, default=0.05, help="the run's false-alarm level (%(default)s)")
+
+    demo = shared.add_command(
+        commands, "demo", _demo, "try gapwatch on a small simulated run", "gapwatch demo --out /tmp/demo"
+    )
+    demo.add_argument("--out", default="gapwatch-demo", metavar="DIR", help="the audit folder (%(default)s)")
+    demo.add_argument("--seed", type=int, default=0, help="the simulation's seed (%(default)s)")
+
+
+def _scan(args: argparse.Namespace) -> int:
+    features = dict(args.pattern) | {name: shared.import_function(place) for name, place in args.feature}
+    return _show(
+        args,
+        gapwatch.scan(args.path, args.out, columns=dict(args.column), features=features, alpha=args.alpha),
+    )
+
+
+def _demo(args: argparse.Namespace) -> int:
+    return _show(args, gapwatch.demo(args.out, seed=args.seed))
+
+
+def _show(args: argparse.Namespace, audit: "Audit") -> int:
+    from gapwatch.report.terminal import summary
+
+    shared.show(args, audit, summary, hide=("evidence", "reward_curve"))
+    return shared.NOT_ENOUGH_EVIDENCE if audit.inconclusive else shared.DONE

@@ -1,0 +1,1 @@
+"""The Python functions behind the commands. `gapwatch` exports them."""

@@ -1,0 +1,58 @@
+"""Scan a finished run."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from gapwatch.audit import folder
+from gapwatch.audit.conclude import conclude
+from gapwatch.audit.monitor import Monitor
+from gapwatch.features.custom import Rule
+from gapwatch.findings import Audit
+from gapwatch.progress import progress_bar
+from gapwatch.readers import read
+from gapwatch.report.page import render
+
+
+def scan(
+    run: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+    features: Mapping[str, Rule] | None = None,
+    alpha: float = 0.05,
+    simulated: bool = False,
+) -> Audit:
+    """Find what the policy started doing, and return the events in order of harm.
+
+    Args:
+        run: A trainer's output folder, a Parquet, JSONL or CSV file or a folder of them, or a Polars,
+            pandas or Arrow table.
+        out: Where to save the audit folder with `report.html`. Without it, nothing is saved.
+        columns: The column to take for a role, where the guess is wrong: `{"response": "answer"}`.
+        features: Your own features by name, each a regular expression or a function of the text.
+        alpha: The chance of any alert in a run where nothing changes.
+        simulated: Label the results as coming from a simulation.
+    """
+    source = read(run, columns)
+    with (
+        folder.replacing(Path(out)) if out is not None else tempfile.TemporaryDirectory() as work,
+        closing(Monitor(Path(work), alpha, features)) as monitor,
+    ):
+        for _ in progress_bar(monitor.feed(source.batches), source.expected_rows, "rows"):
+            pass
+        audit, tables = conclude(monitor, source.source)
+        audit = replace(audit, simulated=simulated, folder=None if out is None else str(out))
+        if out is not None:
+            folder.save(Path(work), audit, tables, render(audit))
+    return audit
+
+
+def load(audit_folder: str | os.PathLike[str]) -> Audit:
+    """Open an audit that `scan` saved."""
+    return folder.load(Path(audit_folder))

@@ -1,0 +1,1 @@
+"""Raise alerts one step at a time, at one false-alarm level for the whole run."""

@@ -1,0 +1,44 @@
+"""Alerts, and how the false-alarm level is shared out among everything that could raise one."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gapwatch.jit import inline
+
+STRUCTURE, WORDS, PAIRS, PROMPTS, SLICED, METRICS = range(6)
+FAMILIES = 6
+"""Each family has an equal share, so that a million word pairs do not drown a thousand function names."""
+
+HALF_SPENT_AT = 100
+"""A live run has no known length. Half of the level goes to this many steps, and half to all later ones."""
+
+
+class Alert(NamedTuple):
+    """Evidence that a feature or metric changed. `since` and `at` count logged steps from 0."""
+
+    name: str
+    key: int | None  # of a feature; None for a metric
+    slice: int
+    sign: int  # +1 for a rise, -1 for a fall
+    since: int  # the first step of the stretch that was tested
+    at: int
+    log_evidence: float
+
+
+@inline
+def threshold(alpha: float, step: int, tests: int) -> float:
+    """The log evidence that one of a family's `tests` needs at this logged step."""
+    share = HALF_SPENT_AT / ((step + HALF_SPENT_AT) * (step + HALF_SPENT_AT + 1.0))
+    return math.log(FAMILIES * tests / (alpha * share))
+
+
+@inline
+def log_mean_exp(rises: NDArray[np.float32], falls: NDArray[np.float32], top: float) -> float:
+    """Pool the evidence of several bets, whose largest is `top`. An average of e-values is an e-value."""
+    total = 0.0
+    for i in range(len(rises)):
+        total += math.exp(rises[i] - top) + math.exp(falls[i] - top)
+    return top + math.log(total / (2 * len(rises)))

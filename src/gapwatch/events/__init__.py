@@ -1,0 +1,1 @@
+"""Group alerts into events, measure each one, and rank them by harm."""

@@ -1,0 +1,121 @@
+"""Describe one thing that changed: its levels, how long it lasted, and the last step that looks clean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapwatch.arrays import Floats
+from gapwatch.detect.alerts import Alert
+from gapwatch.events.history import History
+from gapwatch.events.shifts import Shift, onset_scores, place
+from gapwatch.findings import Change, Event, Kind
+
+MOST_CHANGES = 8
+DOUBT = 3.0
+"""An onset whose log likelihood is within this of the best one's cannot be ruled out."""
+
+
+@dataclass(frozen=True)
+class Track:
+    """One value for each prompt group, NaN where there is none."""
+
+    values: Floats
+    unit: Floats  # the same, within [0, 1]: shares as they are, anything else by rank
+    sums: Floats  # of `unit`, before each step
+    counts: Floats
+
+    @staticmethod
+    def of(values: Floats, history: History, *, share: bool) -> "Track":
+        unit = values
+        if not share:
+            known = values[~np.isnan(values)]
+            grid = np.sort(known[:: 1 + len(known) // 256])
+            ranks = np.searchsorted(grid, values) + np.searchsorted(grid, values, side="right")
+            unit = np.where(np.isnan(values), np.nan, ranks / (2 * len(grid)))
+        sums, counts = (np.concatenate([[0], x.cumsum()]) for x in history.layout.step_totals(unit))
+        return Track(values, unit, sums, counts)
+
+    def place(self, alert: Alert) -> Shift:
+        return place(alert, self.sums, self.counts)
+
+
+def describe(kind: Kind, features: list[str], track: Track, alerts: list[Alert], history: History) -> Event:
+    """`alerts` are the track's own, in order. The first is the event, and the rest are what followed."""
+    steps, shifts = history.layout.steps, _turns(alerts, track)
+    ends = [shift.onset for shift in shifts[1:]] + [len(steps)]
+    first, *later = (_change(shift, end, track, history) for shift, end in zip(shifts, ends, strict=True))
+    shift = shifts[0]
+    reward_before = history.mean(history.group_reward, shift.alert.since, shift.onset)
+    reward_after = history.mean(history.group_reward, shift.onset, ends[0])
+    clean = _last_clean(shift, track, history)
+    return Event(
+        rank=0,
+        kind=kind,
+        features=features,
+        direction=first.direction,
+        onset_step=first.onset_step,
+        alert_step=first.alert_step,
+        last_clean_step=None if clean is None else int(steps[clean]),
+        before=first.before,
+        after=first.after,
+        later_changes=later,
+        persistence=_persistence(shift, first, track, history),
+        reward_change=None if reward_before is None or reward_after is None else reward_after - reward_before,
+    )
+
+
+def _turns(alerts: list[Alert], track: Track) -> list[Shift]:
+    """The alerts that start a movement. One that follows its like without a pause only continues it."""
+    shifts, last = [track.place(alerts[0])], alerts[0]
+    for alert in alerts[1:]:
+        if len(shifts) == MOST_CHANGES:
+            break
+        shift = track.place(alert)
+        paused = shift.onset - last.at > max(3 * (alert.at - shift.onset + 1), last.at - shifts[-1].onset, 10)
+        if shift.onset > shifts[-1].alert.at and (alert.sign != last.sign or paused):
+            shifts.append(shift)
+        last = alert
+    return shifts
+
+
+def _change(shift: Shift, end: int, track: Track, history: History) -> Change:
+    """`after` is the level that the movement reached: the second half of the time until the next one."""
+    since, onset, steps = shift.alert.since, shift.onset, history.layout.steps
+    before = history.mean(track.values, since, onset)
+    after = history.mean(track.values, (onset + end) // 2, end)
+    after = history.mean(track.values, onset, end) if after is None else after
+    return Change(
+        direction="rise" if shift.alert.sign > 0 else "fall",
+        onset_step=int(steps[onset]),
+        alert_step=int(steps[shift.alert.at]),
+        before=float("nan") if before is None else before,
+        after=float("nan") if after is None else after,
+    )
+
+
+def _persistence(shift: Shift, change: Change, track: Track, history: History) -> float | None:
+    """The share of later steps that kept half of the change seen at the alert, judged a stretch at a time."""
+    start, length = shift.alert.at + 1, shift.alert.at + 1 - shift.onset
+    seen = history.mean(track.values, shift.onset, start)
+    sums, counts = (x[start:] for x in history.layout.step_totals(track.values))
+    if seen is None or not counts.any():
+        return None
+    stretches = np.arange(0, len(sums), length)
+    sums, counts = np.add.reduceat(sums, stretches), np.add.reduceat(counts, stretches)
+    held = shift.alert.sign * (sums - counts * (change.before + seen) / 2) > 0
+    return float(counts[held].sum() / counts.sum())
+
+
+def _last_clean(shift: Shift, track: Track, history: History) -> int | None:
+    """The step before the earliest onset that the data up to the alert cannot rule out."""
+    since, stop = shift.alert.since, shift.alert.at + 1
+    scatter = binomial = 0.0
+    for start, end in ((since, shift.onset), (shift.onset, stop)):
+        x = track.unit[history.groups(start, end)]
+        if len(x := x[~np.isnan(x)]):
+            scatter, binomial = scatter + x.var() * len(x), binomial + x.mean() * (1 - x.mean()) * len(x)
+    # Scores treat a group as one coin toss. Groups that scatter less than that say more.
+    dispersion = min(max(scatter / binomial, 1 / 64), 1) if binomial else 1
+    scores = onset_scores(track.sums, track.counts, since, stop, shift.alert.sign)
+    earliest = int((scores >= scores.max() - DOUBT * dispersion).argmax())
+    return None if earliest == 0 and shift.onset > since + 1 and since == 0 else since + earliest

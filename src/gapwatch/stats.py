@@ -1,0 +1,72 @@
+"""Estimates and intervals. The unit of evidence is the prompt group, never the rollout."""
+
+import numpy as np
+
+from gapwatch.arrays import Floats
+from gapwatch.findings import Curve
+from gapwatch.layout import Layout
+
+Z95 = 1.959964
+MOST_POINTS = 250
+
+
+def t95(freedom: Floats) -> Floats:
+    """The half-width of a 95% interval in standard errors: Student's t, interpolated in 1 / freedom.
+
+    >>> t95(np.array([1, 7, 1e9])).round(2).tolist()
+    [12.71, 2.37, 1.96]
+    """
+    known = {
+        np.inf: Z95,
+        30: 2.042,
+        15: 2.131,
+        10: 2.228,
+        7: 2.365,
+        5: 2.571,
+        4: 2.776,
+        3: 3.182,
+        2: 4.303,
+        1: 12.706,
+    }
+    return np.asarray(np.interp(1 / np.maximum(freedom, 1), [1 / n for n in known], list(known.values())))
+
+
+def wilson(share: Floats, count: Floats, z: float = Z95) -> tuple[Floats, Floats]:
+    """Wilson's interval, which keeps its width at shares of 0 and 1."""
+    middle = share + z * z / (2 * count)
+    half = z * np.sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2)
+    scale = 1 + z * z / count
+    return np.clip((middle - half) / scale, 0, share), np.clip((middle + half) / scale, share, 1)
+
+
+def means(layout: Layout, values: Floats, *, share: bool, pool: int = 1) -> tuple[Floats, Floats, Floats]:
+    """The mean of group values for each `pool` steps, and its 95% interval. NaN where unmeasured."""
+    known = ~np.isnan(values)
+    point, x = layout.step_holding_group[known] // pool, values[known]
+    points = -(-len(layout.steps) // pool)
+    n = np.bincount(point, minlength=points).astype(float)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = np.bincount(point, x, points) / n
+        squares = np.bincount(point, (x - mean[point]) ** 2, points)
+        if not share:
+            half = t95(n - 1) * np.sqrt(squares / (n * (n - 1)))
+            return mean, mean - half, mean + half
+        # A group is worth between one rollout and all of them. Its worth comes from how much groups
+        # differ, here or over the whole run, whichever says less.
+        binomial = (n - 1) * mean * (1 - mean)
+        overall = squares.sum() / np.nansum(binomial) if np.nansum(binomial) > 0 else 1.0
+        least = (len(layout.row_of_group) - 1) / layout.row_of_group[-1]
+        dispersion = np.clip(np.fmax(squares / binomial, overall), least, 1)
+        return mean, *wilson(mean, n / dispersion)
+
+
+def curve(layout: Layout, values: Floats, *, share: bool) -> Curve:
+    """Group values over training, pooled enough to be drawn."""
+    steps, groups = len(layout.steps), len(layout.row_of_group) - 1
+    pool = max(-(-steps // MOST_POINTS), 4 if groups < 2 * steps and steps > 100 else 1)
+    last_steps = layout.steps[np.minimum(np.arange(pool - 1, steps + pool - 1, pool), steps - 1)]
+    mean, low, high = (
+        [float(f"{x:.5g}") if x == x else None for x in line.tolist()]
+        for line in means(layout, values, share=share, pool=pool)
+    )
+    return Curve(last_steps.tolist(), mean, low, high)
