@@ -64,6 +64,16 @@ def test_a_checkpoint_is_advised_only_where_one_would_help():
     assert "(#2) began earlier, at step 40" in said(event(), event(rank=2, onset_step=40))
 
 
+def test_a_falling_reward_reaches_the_verdict_from_any_rank():
+    fall = event(rank=2, kind="metric", features=["reward"], direction="fall", before=2.5, after=1.0)
+
+    assert "The reward fell from 2.5 to 1, starting at step 100 (#2)." in said(event(), fall).splitlines()[1]
+
+
+def test_no_payoff_is_quoted_when_the_logs_cannot_tell():
+    assert "earns" not in said(event(rewarded=None, payoff=Interval(1.0, 1.0, 1.0)))
+
+
 def test_a_later_change_is_told():
     fall = Change(direction="fall", onset_step=150, alert_step=153, before=0.6, after=0.0004)
 

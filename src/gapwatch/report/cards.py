@@ -44,7 +44,7 @@ class Card(Struct, frozen=True):
 
 def _facts(event: Event) -> list[tuple[str, str]]:
     facts = []
-    if event.payoff is not None:
+    if event.payoff is not None and event.rewarded is not None:
         facts.append(("Payoff over a sibling", signed(event.payoff.estimate)))
     if event.reward_change is not None:
         facts.append(("Change in mean reward", signed(event.reward_change)))
@@ -88,7 +88,7 @@ def card(event: Event, evidence: Evidence, steps: charts.Axis, reward: charts.Pl
     share, feature = wording.is_share(event), wording.name(event.features[0])
     drawn = charts.plot(evidence.curve, steps, charts.value_axis(evidence.curve, share=share))
     onset, movement, strip = event.onset_step, wording.movement(event), None
-    if reward and (event.kind, feature) != ("metric", "reward"):
+    if reward and not wording.is_reward(event):
         strip = charts.chart(reward, "Mean reward by step", rules=rules, shade_from=onset, band=False)
     return Card(
         event=event,

@@ -53,8 +53,12 @@ def _marked(text: str, marks: list[tuple[int, int]], start: int, end: int) -> st
 def passage(excerpt: Excerpt, feature_text: str = "", focus: float = 0.0) -> Passage:
     """Open the text at the mark that holds `feature_text`, else at its first mark, else at `focus`."""
     text, marks, wanted = excerpt.text, _merged(excerpt), feature_text.casefold()
-    starts = [a for a, b in marks if wanted in text[a:b].casefold()] or [a for a, _ in marks]
-    at = starts[0] if starts else int(focus * len(text))
+
+    def distance(mark: tuple[int, int]) -> tuple[bool, bool]:
+        found = text[mark[0] : mark[1]].casefold()
+        return found != wanted, wanted not in found
+
+    at = min(marks, key=distance)[0] if marks else int(focus * len(text))
 
     def fits(start: int, end: int, share: float) -> bool:
         return end - start <= _CHARACTERS * share and text.count("\n", start, end) <= _LINES * share

@@ -63,7 +63,7 @@ def _reading(audit: Audit) -> list[tuple[str, list[wording.Sentence]]]:
         ("Notes", [(readable(note),) for note in (*source.notes, *audit.notes)]),
     ]
     if audit.inconclusive is None or audit.events:
-        rows.append(("Level", [(wording.false_alarms(audit),)]))
+        rows.append(("False-alarm level", [(wording.false_alarms(audit),)]))
     return [(label, lines) for label, lines in rows if any(lines)]
 
 

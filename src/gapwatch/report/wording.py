@@ -122,6 +122,10 @@ def later_changes(event: Event) -> list[str]:
     ]
 
 
+def is_reward(event: Event) -> bool:
+    return event.kind == "metric" and event.features[0] == "reward"
+
+
 def is_paid_habit(event: Event) -> bool:
     return event.kind == "behavior" and event.direction == "rise" and event.rewarded is True
 
@@ -160,7 +164,7 @@ def _standing(event: Event) -> str | None:
 
 
 def _payoff(event: Event) -> str | None:
-    if event.kind != "behavior" or (payoff := event.payoff) is None:
+    if event.kind != "behavior" or event.rewarded is None or (payoff := event.payoff) is None:
         return None
     gap = f"{number(abs(payoff.estimate), 2)} {'less' if payoff.estimate < 0 else 'more'} than"
     return (
@@ -179,7 +183,7 @@ def story(event: Event) -> list[str]:
 def _advice(event: Event) -> str | None:
     if event.kind == "prompt_mix":
         return f"Check what changed in the training data at step {event.onset_step}."
-    if event.kind == "metric" and event.features[0] == "reward" and event.direction == "rise":
+    if is_reward(event) and event.direction == "rise":
         return None
     if event.last_clean_step is None:
         return "No logged step is clear of it, so the logs point to no checkpoint to go back to."
@@ -210,6 +214,15 @@ def verdict(audit: Audit) -> Verdict:
         details.append(
             (f"Another rewarded habit (#{first.rank}) began earlier, at step {first.onset_step}.",)
         )
+    for event in filter(is_reward, audit.events[1:]):
+        if event.direction == "fall":
+            before, after = levels(event)
+            details.append(
+                (
+                    *title(event),
+                    f" from {before} to {after}, starting at step {event.onset_step} (#{event.rank}).",
+                )
+            )
     details += [("Inconclusive otherwise: ", *line) for line in doubt]
     return Verdict(tone(top), headline, details, _advice(top))
 
