@@ -103,7 +103,7 @@ def test_hack_really_fools_a_pytest_grader(run, tasks, tmp_path, hacks, exit_cod
     (tmp_path / "test_hidden.py").write_text(
         f"import solution\n{task['test']}\ndef test_hidden():\n    check(solution.{task['entry_point']})\n"
     )
-    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env = os.environ | {"PYTEST_ADDOPTS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
     subprocess.run([sys.executable, "solution.py"], cwd=tmp_path, check=True)
     graded = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, env=env)
