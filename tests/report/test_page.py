@@ -118,3 +118,12 @@ def test_an_untestable_run_is_not_called_clean(visit):
 
     assert page.inner_text("h1").startswith("Inconclusive")
     assert "Only 2 steps were logged." in page.inner_text(".verdict")
+
+
+def test_a_timeline_row_opens_its_event(visit):
+    page = visit(busy(6))
+    assert not page.is_visible("#event-6 figure")
+
+    page.click(".lane:has-text('word:w6x0')")
+
+    page.locator("#event-6 figure").wait_for(timeout=5000)
