@@ -1,0 +1,67 @@
+"""Read what a trainer wrote as a `Run`.
+
+files, jsonl, delimited, frames   bytes or objects -> raw frames, with the source's own columns
+trl, verl, tables                 a format: which files, in which order -> a `Log`
+convert                           a raw frame -> rows of the run's table
+batches                           rows -> batches of whole steps
+
+To add a format, write a function from a path to a `Log`, or to None for a path that is not its own, and
+list it in `_open`.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from gapwatch.errors import InputError
+from gapwatch.findings import Source
+from gapwatch.readers import tables, trl
+from gapwatch.readers.batches import BATCH_BYTES, in_batches, sort_by_step
+from gapwatch.readers.columns import check_roles
+from gapwatch.readers.convert import Converter
+from gapwatch.readers.folders import find_files
+from gapwatch.readers.log import Log, nothing_read
+from gapwatch.run import Run
+
+__all__ = ["read"]
+
+
+def read(data: Any, columns: Mapping[str, str] | None = None, *, batch_bytes: int = BATCH_BYTES) -> Run:
+    """Open a file, a folder, a Polars or pandas DataFrame, an Arrow table or a list of dicts.
+
+    `columns` maps a role to the name of the column that plays it. Input that cannot be used raises
+    `InputError`, here or while the batches are read. A run has at least one row.
+    """
+    chosen = check_roles(columns or {})
+    if isinstance(data, str | os.PathLike):
+        source = Source(path=os.fspath(data), format="")
+        log = _open(Path(data).expanduser(), chosen, source)
+    else:
+        source = Source(path=f"<{type(data).__name__}>", format="table")
+        log = tables.from_memory(data, chosen, source)
+
+    def batches() -> Iterator[pl.DataFrame]:
+        rows: Iterator[pl.DataFrame] = map(Converter(source, log.roles).rows, log.frames)
+        if log.unsorted_steps is not None:
+            rows = sort_by_step(rows, log.unsorted_steps)
+        empty = True
+        for batch in in_batches(rows, source, batch_bytes):
+            empty = False
+            yield batch
+        if empty:
+            raise nothing_read(source)
+
+    source.columns.update(log.roles)
+    return Run(source, batches(), log.expected_rows)
+
+
+def _open(path: Path, chosen: Mapping[str, str], source: Source) -> Log:
+    try:
+        files = find_files(path)
+        return trl.open_log(files, chosen, source) or tables.open_log(path, files, chosen, source)
+    except OSError as error:
+        place = error.filename or path
+        raise InputError(f"{place}: {error.strerror or error}. Check the path and its permissions.") from None

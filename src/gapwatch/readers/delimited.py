@@ -1,0 +1,136 @@
+"""CSV and TSV. Cells stay text here, and `values` reads numbers out of them."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from gapwatch.errors import InputError
+from gapwatch.findings import Source
+from gapwatch.readers.log import skip
+
+RECORD_LIMIT_BYTES = 256_000_000
+
+
+class Header(NamedTuple):
+    names: list[str]
+    separator: str
+    lines: int  # up to and including the header
+
+
+def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) -> Iterator[pl.DataFrame]:
+    first = next(blocks, b"").removeprefix(b"\xef\xbb\xbf")
+    header = _header(path, first)
+    if header is None:
+        return
+    blocks = chain([b"".join(first.split(b"\n", header.lines)[header.lines :])], blocks)
+    del first
+    for block in _whole_records(path, blocks, header, source):
+        if (frame := _parse(path, block, header, only)).height:
+            yield frame
+
+
+def _header(path: Path, block: bytes) -> Header | None:
+    """Find the separator, and the header: the first line, titles aside, that names most of the columns."""
+    sample = block[: 2**17 - 1].decode(errors="replace")  # within the csv module's limit on a field
+    if "\r" in sample.strip() and "\n" not in sample:
+        raise InputError(f"{path}: its lines end in a bare carriage return. Save it as CSV UTF-8.")
+    found = []
+    for separator in ",\t;|":
+        lines = (re.sub(r"\r(?!\n)", " ", line) for line in io.StringIO(sample, newline="\n"))
+        reader = csv.reader(lines, delimiter=separator)
+        rows = [(row, reader.line_num) for row in islice(reader, 50) if any(map(str.strip, row))]
+        rows = [(row, line) for row, line in rows if not row[0].startswith(("#{", "# ", "sep="))]
+        filled = [sum(bool(cell.strip()) for cell in row) for row, _ in rows]
+        widths = Counter(len(row) for row, _ in rows)
+        for (row, line), count in zip(rows[:10], filled, strict=False):
+            usual = max(widths, key=lambda width: (widths[width], width))
+            if count > max(filled[:10]) / 2 and (len(row) >= usual or count > 2):
+                found.append((len(row) > 1, -line, len(row), Header(_distinct(row), separator, line)))
+                break
+    return max(found, key=lambda entry: entry[:3])[3] if found else None
+
+
+def _distinct(cells: list[str]) -> list[str]:
+    names: list[str] = []
+    for number, cell in enumerate(cells):
+        name = cell.strip() or f"Unnamed: {number}"
+        names.append(f"{name}.{number}" if name in names else name)
+    return names
+
+
+def _whole_records(path: Path, blocks: Iterator[bytes], header: Header, source: Source) -> Iterator[bytes]:
+    """Cut the blocks again at line ends that are outside quotes."""
+    rest = b""
+    for block in blocks:
+        block = rest + block
+        end = block.rfind(b"\n") + 1
+        quotes = block.count(b'"', 0, end) if b'"' in block else 0
+        while quotes % 2 and end:
+            start = block.rfind(b"\n", 0, block.rfind(b'"', 0, end)) + 1
+            quotes -= block.count(b'"', start, end)
+            end = start
+        rest = block[end:]
+        if len(rest) > RECORD_LIMIT_BYTES:
+            raise _malformed(path, "a quote is never closed")
+        yield block[:end]
+    if not rest.strip():
+        return
+    unquoted = b"".join(rest.split(b'"')[::2])
+    open_quote = rest.count(b'"') % 2
+    # A record that was cut inside a quoted cell has its open quote at the start of that cell.
+    separator = re.escape(header.separator.encode())
+    if open_quote and not re.fullmatch(
+        rb'(?:(?:"(?:[^"]++|"")*+"|[^"\n%s]*+)%s)*+"(?:[^"]++|"")*+' % (separator, separator), rest
+    ):
+        raise _malformed(path, "a cell that is not in quotes holds a quote")
+    if open_quote or unquoted.count(header.separator.encode()) < len(header.names) - 1:
+        skip(source, "torn last lines")
+    else:
+        yield rest
+
+
+def _parse(path: Path, block: bytes, header: Header, only: str | None) -> pl.DataFrame:
+    # The header goes back on so that a short or blank first row does not set the width.
+    top = header.separator.join(f"c{number}" for number in range(len(header.names))).encode() + b"\n"
+    scan = pl.scan_csv(
+        top + block,
+        separator=header.separator,
+        schema=dict.fromkeys(header.names, pl.String),
+        with_column_names=lambda _: header.names,
+        empty_string_is_null=False,
+        encoding="utf8-lossy",
+    )
+    try:
+        frame = (scan.select(only) if only in header.names else scan).collect()
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise _malformed(
+            path, "a row has more cells than the header" if "more fields" in cause else cause
+        ) from None
+    if frame.select((pl.first().fill_null("").str.strip_chars() == "").any()).item():
+        frame = frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
+    if header.separator != ",":
+        frame = frame.with_columns(_decimal_points(column) for column in frame)
+    return frame
+
+
+def _decimal_points(column: pl.Series) -> pl.Series:
+    """Spreadsheets that separate cells with semicolons or tabs may write 0,5 for 0.5."""
+    commas = column.str.contains(r"^\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*$")
+    if not commas.any():
+        return column
+    return column.str.replace(",", ".", literal=True).zip_with(commas, column)
+
+
+def _malformed(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"{path}: not valid CSV: {cause}. Put quotes around cells that hold separators, quotes or line "
+        "breaks, or save the table as JSONL or Parquet."
+    )

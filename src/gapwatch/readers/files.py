@@ -1,0 +1,129 @@
+"""One file as raw frames."""
+
+import gzip
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, cast
+
+import polars as pl
+
+from gapwatch.errors import InputError
+from gapwatch.findings import Source
+from gapwatch.readers import delimited, jsonl
+from gapwatch.readers.frames import CHUNK_BYTES, in_slices, unnest
+from gapwatch.readers.log import note, skip
+
+KINDS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+}
+PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".bin"}
+NEVER_UNPICKLED = "gapwatch never opens a pickle, because loading one can run code. Save the rows as JSONL."
+
+
+class DamagedFile(InputError):
+    """A file from which no row can be had, such as one that its writer has not finished."""
+
+
+def suffix(path: Path) -> str:
+    return "." + path.name.lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def read_file(
+    path: Path, source: Source, *, only: str | None = None, head: bool = False
+) -> Iterator[pl.DataFrame]:
+    """Yield a file's rows, counting in `source` what cannot be read.
+
+    `only` and `head` say that the caller needs just that column, or just the first rows. They save time,
+    and more may come back.
+    """
+    kind = KINDS[suffix(path)]
+    zipped = path.suffix.lower() == ".gz"
+    try:
+        if kind == "parquet" and not zipped:
+            yield from _parquet(path, path, only, head)
+            return
+        with cast(IO[bytes], gzip.open(path) if zipped else path.open("rb")) as stream:
+            if kind == "parquet":
+                with tempfile.TemporaryDirectory(prefix="gapwatch-") as folder:
+                    with (plain := Path(folder, "run.parquet")).open("wb") as copy:
+                        shutil.copyfileobj(stream, copy)
+                    yield from _parquet(path, plain, only, head)
+                return
+            blocks = _blocks(path, stream, source, 2**16 if head else CHUNK_BYTES)
+            if kind == "csv":
+                yield from delimited.read(path, blocks, source, only)
+            else:
+                yield from jsonl.read(path, blocks, source, only, maybe_array=kind == "json")
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise DamagedFile(f"{path}: not a sound gzip file ({error}). Copy or compress it again.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}. Check the file and its permissions.") from None
+
+
+def read_or_skip(
+    path: Path, source: Source, *, only: str | None = None, head: bool = False
+) -> Iterator[pl.DataFrame]:
+    """`read_file` for one file of many, where a damaged or empty one is counted and passed over."""
+    empty = True
+    try:
+        for frame in read_file(path, source, only=only, head=head):
+            empty = False
+            yield frame
+    except DamagedFile as error:
+        if "damaged or unfinished files" not in source.skipped:
+            note(source, f"Skipped {error}")
+        skip(source, "damaged or unfinished files")
+    else:
+        skip(source, "files with no rows", empty)
+
+
+def _blocks(path: Path, stream: IO[bytes], source: Source, size: int) -> Iterator[bytes]:
+    """Blocks of whole lines, split on the newline byte alone: model text can hold U+2028."""
+    if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff"):  # type: ignore[attr-defined]
+        raise InputError(f"{path}: the file is in UTF-16. Save it as UTF-8.")
+    parts: list[bytes] = []
+    held = 0
+    try:
+        # read1 hands over all that precedes a break in a gzip stream, where read would drop it.
+        while part := stream.read1(min(size, 2**20)):  # type: ignore[attr-defined]
+            held += len(part)
+            if held >= size and (end := part.rfind(b"\n") + 1):
+                yield b"".join([*parts, part[:end]])
+                parts, part = [], part[end:]
+                held = len(part)
+            parts.append(part)
+    except EOFError:
+        skip(source, "gzip files cut short, read up to the cut")
+        rest = b"".join(parts)
+        parts = [rest[: rest.rfind(b"\n") + 1]]
+    if rest := b"".join(parts):
+        yield rest
+
+
+def _parquet(name: Path, path: Path, only: str | None, head: bool) -> Iterator[pl.DataFrame]:
+    try:
+        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        if only is not None:
+            yield unnest(
+                scan.select(pl.selectors.by_name(only, only.split(".")[0], require_all=False)).collect()
+            )
+        elif head:
+            yield from filter(len, [unnest(scan.head(64).collect())])
+        else:
+            yield from in_slices(lambda offset, length: scan.slice(offset, length).collect())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        cause = str(error).partition("\n")[0]
+        if "PAR1" in cause or "footer" in cause:
+            cause = "it has no footer, so it is unfinished, cut short or not Parquet"
+        raise DamagedFile(
+            f"{name}: cannot be read as Parquet: {cause}. Wait for its writer to close it, or copy it again."
+        ) from None

@@ -1,0 +1,108 @@
+"""What file names and times say about a run."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from gapwatch.errors import InputError
+from gapwatch.findings import Source
+from gapwatch.readers.files import KINDS, NEVER_UNPICKLED, PICKLES, suffix
+from gapwatch.readers.log import note, skip
+
+_FORMATS = "gapwatch reads Parquet, JSONL, CSV and TSV files, gzipped or not"
+_STEP = re.compile(r"(?<![a-z])(?:global_?)?(?:step|iteration|iter)[-_= ]?(\d{1,18})(?!\d)", re.I)
+_SHARD = re.compile(
+    r"\d+-of-\d+|(?<![a-z])(?:part|shard|rank|chunk|worker|proc|process|node|gpu)[-_= ]?\d+|[0-9a-f-]{32,}",
+    re.I,
+)
+_LAST_NUMBER = re.compile(r"(?<![a-z\d.])(?<!seed[-_=])(?<!run[-_=])(\d{1,18})$", re.I)
+_EVALUATION = re.compile(r"(?<![a-z])(evals?|evaluation|val|valid|validation|test)(?![a-z])", re.I)
+_RESTART_S = 10
+
+
+def find_files(path: Path) -> list[Path]:
+    """The file, or the folder's files that could hold rows, in natural order. Never empty."""
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder. Check the path.")
+    if not path.is_dir():
+        if suffix(path) in PICKLES:
+            raise InputError(f"{path}: {NEVER_UNPICKLED}")
+        if suffix(path) not in KINDS or not path.is_file():
+            raise InputError(f"{path}: {_FORMATS}, and tells them by extension. Rename or convert the file.")
+        return [path]
+    files, pickles = [], False
+    for folder, folders, names in os.walk(path, onerror=_raise_at(path)):
+        if "audit.json" in names:
+            if Path(folder) == path:
+                raise InputError(f"{path}: this is a gapwatch audit. Give the path of the trainer's logs.")
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith((".", "__"))]
+        found = [Path(folder, name) for name in names if not name.startswith(".")]
+        files += [file for file in found if KINDS.get(suffix(file), "json") != "json"]
+        pickles = pickles or any(suffix(file) in PICKLES for file in found)
+    if not files:
+        raise InputError(
+            f"{path}: the folder holds no logs. {_FORMATS}. TRL writes them with log_completions=True, and "
+            f"verl with trainer.rollout_data_dir.{f' {NEVER_UNPICKLED}' if pickles else ''}"
+        )
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _raise_at(root: Path) -> Callable[[OSError], None]:
+    def handle(error: OSError) -> None:
+        if Path(error.filename) == root:
+            raise error
+
+    return handle
+
+
+def series_and_step(name: str) -> tuple[str, int | None]:
+    """Split a path within the run's folder into what its sibling files share, and the step it may give.
+
+    >>> series_and_step("train/step_12_rank3.jsonl.gz"), series_and_step("train/12.jsonl")
+    (('train/#_', 12), ('train/#', 12))
+    >>> series_and_step("part-0003.parquet")
+    ('', None)
+    """
+    stem = _SHARD.sub("", re.sub(r"\.\w+(\.gz)?$", "", name, flags=re.I))
+    if found := _STEP.search(stem) or re.search(r"(?:^|(?<=/))(\d{1,18})(?=/)", stem):
+        rest = stem[found.end() :]
+        # Files in a step's own folder are that step's shards, whatever they are called.
+        rest = "/" + "".join(_EVALUATION.findall(rest)) if "/" in rest else rest
+        return f"{stem[: found.start()]}#{rest}", int(found[1])
+    if found := _LAST_NUMBER.search(stem.rstrip("-_.")):
+        return f"{stem[: found.start()]}#", int(found[1])
+    return stem, None
+
+
+def is_evaluation(series: str) -> bool:
+    return bool(_EVALUATION.search(series))
+
+
+def drop_abandoned(files: Sequence[Path], source: Source) -> list[Path]:
+    """Of one file a step in step order, leave out those from an attempt that a resume has not overtaken.
+
+    A resume rewrites files from its checkpoint on, so the files above it are older than those below.
+    Copying also reorders times, so the whole pattern must fit: two or more files rewritten, in order,
+    well after the last of the old ones.
+    """
+    times = [file.stat().st_mtime for file in files]
+    falls = [index for index, (before, after) in enumerate(pairwise(times), 1) if after < before]
+    if not falls or len(falls) > 4:
+        return list(files)
+    cut = falls[0]
+    oldest, newest = min(times[cut:]), max(times[cut:])
+    rewritten = [time for time in times[:cut] if time > oldest]
+    by_name = [time for _, time in sorted(zip(map(str, files), times, strict=True))]
+    if len(rewritten) < 2 or rewritten[0] < newest + _RESTART_S or by_name == sorted(by_name):
+        return list(files)
+    skip(source, "files left from before a resume", len(files) - cut)
+    note(
+        source,
+        f"{files[cut].name} and later files are older than {files[cut - 1].name}, so they were left out as "
+        "an attempt that a resume abandoned. To read them all the same, `touch` them.",
+    )
+    return list(files[:cut])

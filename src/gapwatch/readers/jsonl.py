@@ -1,0 +1,68 @@
+"""JSON Lines as trainers write it."""
+
+import io
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from gapwatch.errors import InputError
+from gapwatch.findings import Source
+from gapwatch.readers.frames import from_records, parse_json
+from gapwatch.readers.log import skip
+
+ARRAY_LIMIT_BYTES = 500_000_000
+
+
+def read(
+    path: Path, blocks: Iterator[bytes], source: Source, only: str | None, *, maybe_array: bool
+) -> Iterator[pl.DataFrame]:
+    first = next(blocks, b"")
+    blocks = chain([first], blocks)
+    if maybe_array and first[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+        yield from _array(path, blocks, source)
+        return
+    del first
+    for block in blocks:
+        if records := _records(block, source, only):
+            yield from_records(records)
+
+
+def _records(block: bytes, source: Source, only: str | None) -> list[dict[str, Any]]:
+    try:
+        if only is None or "." in only:
+            return msgspec.json.Decoder(dict[str, Any]).decode_lines(block)
+        row = msgspec.defstruct("Row", [("value", Any, None)], rename={"value": only})
+        return [{only: found.value} for found in msgspec.json.Decoder(row).decode_lines(block)]  # type: ignore[attr-defined]
+    except (ValueError, RecursionError):
+        pass  # a bare NaN or a bad line: take the lines one at a time
+    records = []
+    for line in io.BytesIO(block):
+        if line.strip(b"\xef\xbb\xbf \t\r\n"):
+            try:
+                record = parse_json(line)
+            except ValueError:
+                record = None
+            if isinstance(record, dict):
+                records.append(record)
+            else:
+                skip(source, "lines that are not JSON objects" if line[-1:] == b"\n" else "torn last lines")
+    return records
+
+
+def _array(path: Path, blocks: Iterator[bytes], source: Source) -> Iterator[pl.DataFrame]:
+    document = io.BytesIO()
+    for block in blocks:
+        if document.write(block) and document.tell() > ARRAY_LIMIT_BYTES:
+            raise InputError(f"{path}: a JSON array over 500 MB is too large. Save it as JSONL or Parquet.")
+    try:
+        items = parse_json(document.getvalue())
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON ({error}). Save it as JSONL, one object a line.") from None
+    records = [item for item in items if isinstance(item, dict)]
+    skip(source, "items that are not JSON objects", len(items) - len(records))
+    for start in range(0, len(records), 2048):
+        yield from_records(records[start : start + 2048])
