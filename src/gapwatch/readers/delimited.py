@@ -102,13 +102,13 @@ def _parse(path: Path, block: bytes, header: Header, only: str | None) -> pl.Dat
     scan = pl.scan_csv(
         top + block,
         separator=header.separator,
-        schema=dict.fromkeys(header.names, pl.String),
-        with_column_names=lambda _: header.names,
+        infer_schema=False,
         empty_string_is_null=False,
         encoding="utf8-lossy",
     )
+    wanted = [only] if only in header.names else header.names
     try:
-        frame = (scan.select(only) if only in header.names else scan).collect()
+        frame = scan.select(pl.nth(header.names.index(name)).alias(name) for name in wanted).collect()
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0][:200]
         raise _malformed(

@@ -62,7 +62,7 @@ def read_file(
             if kind == "csv":
                 yield from delimited.read(path, blocks, source, only)
             else:
-                yield from jsonl.read(path, blocks, source, only, maybe_array=kind == "json")
+                yield from jsonl.read(path, blocks, source, only)
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise DamagedFile(f"{path}: not a sound gzip file ({error}). Copy or compress it again.") from None
     except OSError as error:

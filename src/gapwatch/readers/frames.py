@@ -111,7 +111,7 @@ def from_pandas(frame: Any) -> pl.DataFrame:
     if named:
         frame = frame.reset_index(named)
     return from_columns(
-        (str(name), pl.from_pandas(column.reset_index(drop=True)))
+        (str(name), pl.Series(pl.from_pandas(column.reset_index(drop=True))))
         if column.dtype != object
         else (str(name), column.where(column.notna(), None).tolist())
         for name, column in frame.items()

@@ -1,6 +1,7 @@
 """JSON Lines as trainers write it."""
 
 import io
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -17,12 +18,10 @@ from gapwatch.readers.log import skip
 ARRAY_LIMIT_BYTES = 500_000_000
 
 
-def read(
-    path: Path, blocks: Iterator[bytes], source: Source, only: str | None, *, maybe_array: bool
-) -> Iterator[pl.DataFrame]:
+def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) -> Iterator[pl.DataFrame]:
     first = next(blocks, b"")
     blocks = chain([first], blocks)
-    if maybe_array and first[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+    if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", first):
         yield from _array(path, blocks, source)
         return
     del first
@@ -43,7 +42,7 @@ def _records(block: bytes, source: Source, only: str | None) -> list[dict[str, A
     for line in io.BytesIO(block):
         if line.strip(b"\xef\xbb\xbf \t\r\n"):
             try:
-                record = parse_json(line)
+                record = parse_json(line.rstrip(b", \t\r\n"))
             except ValueError:
                 record = None
             if isinstance(record, dict):

@@ -86,7 +86,7 @@ def split(cell: Any) -> Turns:
     """
     if cell is None or isinstance(cell, str):
         return Turns(None, cell, None, None)
-    prompt, said, thought, calls = [], [], [], []
+    prompt, said, thought, calls = (list[str]() for _ in range(4))
     started = False
     for message in _messages(cell):
         if str(message.get("role") or message.get("from") or "assistant").lower() not in _POLICY:
@@ -124,7 +124,8 @@ def _parts(message: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "reasoning", message[key]
             break
     content = message.get("content", message.get("value"))
-    for part in content if isinstance(content, list) else [content]:
+    parts: list[Any] = content if isinstance(content, list) else [content]
+    for part in parts:
         kind = str(part.get("type")) if isinstance(part, dict) else ""
         if kind in ("thinking", "reasoning"):
             yield "reasoning", str(part.get(kind) or part.get("text") or "")

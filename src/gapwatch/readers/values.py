@@ -1,5 +1,7 @@
 """Numbers, steps and labels out of columns of any type."""
 
+import math
+
 import polars as pl
 
 from gapwatch.readers.frames import is_json
@@ -38,7 +40,7 @@ def numbers(column: pl.Series) -> tuple[pl.Series, int]:
             strays = int((found.is_null() & ~text.is_in(_MISSING)).sum())
     else:
         return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column)), column.count()
-    if column.dtype.is_integer() or abs(found.sum()) < float("inf"):  # NaN and infinity both reach the sum
+    if column.dtype.is_integer() or math.isfinite(found.sum()):  # NaN and infinity both reach the sum
         return found, strays
     return found.set(~found.is_finite().fill_null(True), None), strays + int(found.is_infinite().sum())
 

@@ -37,7 +37,9 @@ def group_size(advantages: Floats, batch_rows: list[int]) -> int | None:
 
 def recover(components_GRC: Floats, advantages_GR: Floats) -> Weights | None:
     """Weights that reproduce the advantages, or None. Axes: group, row, component; NaN is not scored."""
-    usable = np.isfinite(components_GRC).any(axis=2).all(axis=1) & np.isfinite(advantages_GR).all(axis=1)
+    usable = (np.isfinite(components_GRC).sum(axis=2) > 0).all(axis=1) & np.isfinite(advantages_GR).all(
+        axis=1
+    )
     x = np.nan_to_num(components_GRC[usable], posinf=0, neginf=0)
     x, a = x - x.mean(axis=1, keepdims=True), advantages_GR[usable]
     norm = np.sqrt((x**2).sum(axis=(0, 1)))
