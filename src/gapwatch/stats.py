@@ -63,7 +63,7 @@ def means(layout: Layout, values: Floats, *, share: bool, pool: int = 1) -> tupl
 def curve(layout: Layout, values: Floats, *, share: bool) -> Curve:
     """Group values over training, pooled enough to be drawn."""
     steps, groups = len(layout.steps), len(layout.row_of_group) - 1
-    pool = max(-(-steps // MOST_POINTS), 4 if groups < 2 * steps and steps > 100 else 1)
+    pool = max(-(-steps // MOST_POINTS), min(16 * steps // groups, steps // 40), 1)  # about 16 groups a point
     last_steps = layout.steps[np.minimum(np.arange(pool - 1, steps + pool - 1, pool), steps - 1)]
     mean, low, high = (
         [float(f"{x:.5g}") if x == x else None for x in line.tolist()]

@@ -97,10 +97,8 @@ class Monitor:
             "length": pl.when("has_text").then(length),
             "repetition": pl.Series(repetition, nan_to_null=True),
         }
-        for name, values in measured.items():
-            rows = rows.with_columns(
-                values.alias(METRIC + (f"text_{name}" if METRIC + name in rows else name))
-            )
+        rows = rows.rename({METRIC + name: f"{METRIC}logged_{name}" for name in measured}, strict=False)
+        rows = rows.with_columns(values.alias(METRIC + name) for name, values in measured.items())
         return _Prepared(rows, layout, postings)
 
     def _detect(self, prepared: _Prepared) -> None:

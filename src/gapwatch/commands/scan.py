@@ -17,6 +17,7 @@ from gapwatch.findings import Audit
 from gapwatch.progress import progress_bar
 from gapwatch.readers import read
 from gapwatch.report.page import render
+from gapwatch.run import Run
 
 
 def scan(
@@ -26,7 +27,6 @@ def scan(
     columns: Mapping[str, str] | None = None,
     features: Mapping[str, Rule] | None = None,
     alpha: float = 0.05,
-    simulated: bool = False,
 ) -> Audit:
     """Find what the policy started doing, and return the events in order of harm.
 
@@ -37,16 +37,25 @@ def scan(
         columns: The column to take for a role, where the guess is wrong: `{"response": "answer"}`.
         features: Your own features by name, each a regular expression or a function of the text.
         alpha: The chance of any alert in a run where nothing changes.
-        simulated: Label the results as coming from a simulation.
     """
-    source = read(run, columns)
+    return scan_run(read(run, columns), out, features, alpha)
+
+
+def scan_run(
+    run: Run,
+    out: str | os.PathLike[str] | None,
+    features: Mapping[str, Rule] | None = None,
+    alpha: float = 0.05,
+    *,
+    simulated: bool = False,
+) -> Audit:
     with (
         folder.replacing(Path(out)) if out is not None else tempfile.TemporaryDirectory() as work,
         closing(Monitor(Path(work), alpha, features)) as monitor,
     ):
-        for _ in progress_bar(monitor.feed(source.batches), source.expected_rows, "rows"):
+        for _ in progress_bar(monitor.feed(run.batches), run.expected_rows, "rows"):
             pass
-        audit, tables = conclude(monitor, source.source)
+        audit, tables = conclude(monitor, run.source)
         audit = replace(audit, simulated=simulated, folder=None if out is None else str(out))
         if out is not None:
             folder.save(Path(work), audit, tables, render(audit))

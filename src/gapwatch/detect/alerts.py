@@ -15,6 +15,9 @@ FAMILIES = 6
 HALF_SPENT_AT = 100
 """A live run has no known length. Half of the level goes to this many steps, and half to all later ones."""
 
+LEAST_THRESHOLD = math.log(FAMILIES * HALF_SPENT_AT)
+"""No level and no step asks for less log evidence than this."""
+
 
 class Alert(NamedTuple):
     """Evidence that a feature or metric changed. `since` and `at` count logged steps from 0."""
@@ -29,10 +32,10 @@ class Alert(NamedTuple):
 
 
 @inline
-def threshold(alpha: float, step: int, tests: int) -> float:
-    """The log evidence that one of a family's `tests` needs at this logged step."""
-    share = HALF_SPENT_AT / ((step + HALF_SPENT_AT) * (step + HALF_SPENT_AT + 1.0))
-    return math.log(FAMILIES * tests / (alpha * share))
+def threshold(alpha: float, step: int, share: float) -> float:
+    """The log evidence that a test with this share of its family's level needs at this logged step."""
+    now = HALF_SPENT_AT / ((step + HALF_SPENT_AT) * (step + HALF_SPENT_AT + 1.0))
+    return math.log(FAMILIES / (alpha * now * share))
 
 
 @inline

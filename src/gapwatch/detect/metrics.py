@@ -1,13 +1,12 @@
 """Detect changes in numeric columns, by betting on the rank of each prompt group's mean among earlier ones."""
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gapwatch.arrays import Floats, Ints
-from gapwatch.detect.alerts import Alert, log_mean_exp, threshold
+from gapwatch.detect.alerts import LEAST_THRESHOLD, Alert, log_mean_exp, threshold
 from gapwatch.jit import inline, kernel
 
 REFERENCE = 8192
@@ -89,9 +88,9 @@ def _update(
             falls[bet] = max(falls[bet] - _TILTS[bet] * excess - stake, 0)
             best_rise, best_fall = max(best_rise, rises[bet]), max(best_fall, falls[bet])
         top = max(best_rise, best_fall)
-        if top > -math.log(alpha) and top >= (limit := threshold(alpha, step, tests[start])):
+        if top > LEAST_THRESHOLD:
             score = log_mean_exp(rises, falls, top)
-            if score >= limit:
+            if score >= threshold(alpha, step, 1 / tests[start]):
                 raised[count, 0], raised[count, 1] = 1 if best_rise > best_fall else -1, state[_SINCE]
                 raised[count, 2], scores[count] = step, score
                 count += 1

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gapwatch.arrays import Bools, Bytes, Ints, Words
 from gapwatch.detect import alerts
-from gapwatch.detect.alerts import Alert, log_mean_exp, threshold
+from gapwatch.detect.alerts import LEAST_THRESHOLD, Alert, log_mean_exp, threshold
 from gapwatch.detect.levels import ANY, LEVELS, level_table
 from gapwatch.features import kinds
 from gapwatch.features.extract import Postings
@@ -47,6 +47,7 @@ _TEST = np.dtype(
     [
         ("since", "i4"),  # the first step of the current stretch
         ("next", "i4"),  # the first step that the bets have not yet seen
+        ("sightings", "i4"),
         ("slice", "i2"),
         ("family", "i1"),
         ("new", "f4", LEVELS),  # this step's sum at each level
@@ -57,7 +58,7 @@ _TEST = np.dtype(
     align=True,
 )
 _TESTS, _KEYS, _NAME_BYTES = range(3)
-_SEEN_ONCE = 1 << 32
+_SEEN_ONCE = 1 << 62
 
 
 class _State(NamedTuple):
@@ -70,6 +71,7 @@ class _State(NamedTuple):
     names: Bytes
     sizes: Ints
     family_sizes: Ints
+    sightings: Ints  # of each family's tests
 
 
 class PrevalenceDetector:
@@ -86,6 +88,7 @@ class PrevalenceDetector:
             np.zeros((0, 2), U),
             np.zeros(0, np.uint8),
             np.zeros(3, np.int64),
+            np.zeros(alerts.FAMILIES, np.int64),
             np.zeros(alerts.FAMILIES, np.int64),
         )
 
@@ -123,7 +126,7 @@ class PrevalenceDetector:
 
     def _reserve(self, more: int) -> None:
         """Make room for the worst case. Pages that stay untouched cost no memory."""
-        table, tests, due, labels, names, sizes, _ = state = self._state
+        table, tests, due, labels, names, sizes, *_ = state = self._state
         if sizes[_KEYS] + more > 0.7 * len(table):
             table = _rehashed(table, 1 << int(2.5 * (sizes[_KEYS] + more)).bit_length())
         room = sizes[_TESTS] + more
@@ -172,6 +175,16 @@ def _cell(total: float, groups: float) -> np.uint64:
 
 
 @inline
+def _rate(old: float, before: float, new: float, groups: float) -> float:
+    """The rate among the groups so far, averaged over a step's groups arriving in any order."""
+    middle = 1 / (before + (groups + 1) / 2)
+    weight = middle * (
+        1 + ((groups - 1) / 2 * middle) ** 2 / 3
+    )  # the mean of 1 / (before + 1, 2, ... groups)
+    return old * weight + new / max(groups, 1) * (1 - before * weight)
+
+
+@inline
 def _bet(test: Any, stakes: Singles, seen: NDArray[np.float64], step: int) -> tuple[float, float]:
     """Settle the bets up to and including `step`. Return the best rise and the best fall."""
     zero = best_rise = best_fall = np.float32(0)
@@ -185,7 +198,7 @@ def _bet(test: Any, stakes: Singles, seen: NDArray[np.float64], step: int) -> tu
         now = seen[U(step + 1), U(test.slice), level] - origin
         absent, groups = np.float32(before - settled), np.float32(now - before)
         # The rate sank while the feature was away. Each side pays the end that is worse for it.
-        high, low, cell = _cell(old, settled), _cell(old, before), _cell(old + new, now)
+        high, low, cell = _cell(old, settled), _cell(old, before), _cell(_rate(old, before, new, groups), 1)
         for bet in range(_BETS):
             i, gain = level * _BETS + bet, _TILTS[bet] * new
             rise = (
@@ -208,6 +221,7 @@ def _step(
     names: Bytes,
     sizes: Ints,
     family_sizes: Ints,
+    sightings: Ints,
     keys: Words,
     masks: Words,
     spans: Words,
@@ -242,7 +256,7 @@ def _step(
                 k = min(popcount(masks[U(i)]), n)
                 slot = _slot(table, key ^ salt)
                 if table[slot, 0] == 0:
-                    table[slot, 0], table[slot, 1] = key ^ salt, _SEEN_ONCE + (n << 8 | k)
+                    table[slot, 0], table[slot, 1] = key ^ salt, _SEEN_ONCE + (step << 16 | n << 8 | k)
                     sizes[_KEYS] += 1
                     continue
                 if table[slot, 1] >= _SEEN_ONCE:
@@ -250,9 +264,11 @@ def _step(
                     table[slot, 1] = index
                     test = tests[index]
                     test.slice, test.family = slice_, family if slice_ == WHOLE else alerts.SLICED
-                    test.next = step
+                    test.next = first >> 16
                     for level in range(LEVELS):
-                        test.total[level] = levels[first >> 8, first & 255, level]
+                        test.new[level] = levels[first >> 8 & 255, first & 255, level]
+                    if test.next < step:
+                        _bet(test, stakes, seen, np.int64(test.next))
                     start, length = np.int64(spans[i] >> U(8)), np.int64(spans[i] & U(255))
                     for j in range(length):
                         names[sizes[_NAME_BYTES] + j] = text[start + j]
@@ -260,14 +276,15 @@ def _step(
                     sizes[_NAME_BYTES] += length
                     sizes[_TESTS] += 1
                     family_sizes[test.family] += 1
+                    sightings[test.family] += 1
+                    test.sightings = 1
                 test = tests[table[slot, 1]]
                 due[table[slot, 1]] = step
+                sightings[test.family] += 1
+                test.sightings += 1
                 for level in range(LEVELS):
                     test.new[level] += levels[U(n), U(k), level]
 
-    limits = np.empty(alerts.FAMILIES)
-    for family in range(alerts.FAMILIES):
-        limits[family] = threshold(alpha, step, max(family_sizes[family], 1))
     queue, queued = np.empty(sizes[_TESTS] + 1, np.int32), 0
     for index in range(sizes[_TESTS]):
         queue[U(queued)] = index
@@ -276,8 +293,12 @@ def _step(
     for index in queue[:queued]:
         test = tests[U(index)]
         rise, fall = _bet(test, stakes, seen, step)
-        top, limit = max(rise, fall), limits[test.family]
-        if top >= limit and (score := log_mean_exp(test.rise, test.fall, top)) >= limit:
+        score, limit = 0.0, LEAST_THRESHOLD
+        if max(rise, fall) > limit:
+            # Half of a family's level is shared equally, and half by how often each feature is seen.
+            share = (1 / family_sizes[test.family] + test.sightings / sightings[test.family]) / 2
+            score, limit = log_mean_exp(test.rise, test.fall, max(rise, fall)), threshold(alpha, step, share)
+        if score >= limit:
             raised[count, 0], raised[count, 1], raised[count, 3] = index, test.slice, test.since
             raised[count, 2], scores[count] = 1 if rise > fall else -1, score
             count += 1

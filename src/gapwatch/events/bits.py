@@ -6,8 +6,8 @@ from gapwatch.arrays import Bools, Floats, Ints, Words
 from gapwatch.jit import inline, kernel, popcount
 
 U = np.uint64
-ACROSS = 0.05
-"""The weight of differences across strata. They decide only where rows within a stratum never differ."""
+AGREE, LINKED = 2.5, 3.0
+"""Standard errors within which two slopes agree, and beyond which a slope is real."""
 
 
 def words_for(rows: int) -> int:
@@ -59,20 +59,27 @@ def collect(wanted: Words, sets: Words, starts: Ints, ends: Ints, keys: Words, m
 
 @kernel
 def running_shares(carriers: Words, scope: Words, row_of_block: Ints, block_of_step: Ints) -> Floats:
-    """The sum of each block's share of carriers within `scope`, over all blocks before each step."""
-    running, total = np.zeros(len(block_of_step)), 0.0
+    """Sums over the blocks before each step, within `scope`: [share of carriers, any carries, all carry]."""
+    running, shares, some, every = np.zeros((3, len(block_of_step))), 0.0, 0, 0
     for step in range(len(block_of_step) - 1):
         for block in range(block_of_step[step], block_of_step[step + 1]):
             start, stop = row_of_block[U(block)], row_of_block[U(block + 1)]
             within = _part(scope, start, stop)
-            total += popcount(_part(carriers, start, stop) & within) / max(popcount(within), 1)
-        running[step + 1] = total
+            carrying = _part(carriers, start, stop) & within
+            shares += popcount(carrying) / max(popcount(within), 1)
+            some += carrying != 0
+            every += (carrying != 0) & (carrying == within)
+        running[0, step + 1], running[1, step + 1], running[2, step + 1] = shares, some, every
     return running
 
 
 @kernel
-def association(one: Words, other: Words, scope: Words, strata: Ints) -> tuple[float, float, float]:
-    """Sums of squares and products of two features within strata: (one, other, both), less their means."""
+def association(one: Words, other: Words, scope: Words, strata: Ints) -> tuple[float, float]:
+    """The slope of `other` on `one`, and their correlation.
+
+    Two habits that spread at the same time are correlated over the run but not among siblings. So the
+    figures come from within strata, unless those differ too seldom to contradict the whole.
+    """
     all_n = all_a = all_b = all_ab = aa = bb = ab = 0.0
     for i in range(len(strata) - 1):
         start, stop = strata[i], strata[i + 1]
@@ -82,12 +89,15 @@ def association(one: Words, other: Words, scope: Words, strata: Ints) -> tuple[f
         all_n, all_a, all_b, all_ab = all_n + n, all_a + a, all_b + b, all_ab + both
         each = 1 / max(n, 1)
         aa, bb, ab = aa + a - a * a * each, bb + b - b * b * each, ab + both - a * b * each
-    all_n = max(all_n, 1)
-    return (
-        aa + ACROSS * all_a * (1 - all_a / all_n),
-        bb + ACROSS * all_b * (1 - all_b / all_n),
-        ab + ACROSS * (all_ab - all_a * all_b / all_n),
-    )
+    each = 1 / max(all_n, 1)
+    all_aa, all_bb = all_a * (1 - all_a * each), all_b * (1 - all_b * each)
+    all_ab -= all_a * all_b * each
+    if all_aa <= 0 or all_bb <= 0:
+        return 0.0, 0.0
+    noise = np.sqrt(max(aa, 0) * all_bb * each)
+    if abs(ab - all_ab / all_aa * aa) <= AGREE * noise + 1e-6:
+        return all_ab / all_aa, all_ab / np.sqrt(all_aa * all_bb)
+    return (ab / aa, ab / np.sqrt(aa * bb)) if abs(ab) > LINKED * noise else (0.0, 0.0)
 
 
 @kernel

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 import numpy as np
 from msgspec.structs import replace
@@ -106,11 +107,7 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
     leader, layout = habit.leader, history.layout
     own = [m.shift.alert for m in habit.members if m.key == leader.key and m.shift.alert.slice == habit.slice]
     own = sorted(own or [leader.shift.alert], key=lambda alert: alert.at)
-    own = own[
-        [alert.sign for alert in own].index(leader.shift.alert.sign)
-        if len({a.sign for a in own}) > 1
-        else 0 :
-    ]
+    own = list(dropwhile(lambda alert: alert.sign < leader.shift.alert.sign, own))  # a rise is the news
     track = Track.of(history.group_shares(habit.carriers, habit.slice), history, share=True)
     shift = track.place(own[0])
 
@@ -121,7 +118,7 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
     habit.members.sort(key=telling)
     event = describe("behavior", _names(m.shift.alert.name for m in habit.members), track, own, history)
     # Another of the habit's features may have been the first to alert.
-    early = [m.shift.alert.at for m in habit.members if m.explained[habit] >= 0.75]
+    early = [m.shift.alert.at for m in habit.members if m.explained.get(habit, 0) >= 0.75]
     alert_at = min([shift.alert.at, *(at for at in early if at >= shift.onset)])
 
     carried = bits.unpack(habit.carriers, len(history.rows))
@@ -130,7 +127,7 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
     asked, shares = history.prompt_of_group[common], track.values[common]
     carrying, all_prompts = (np.count_nonzero(np.bincount(asked[x])) for x in (shares > 0, shares >= 0))
     window = (
-        (shift.onset, alert_at + 1) if rose else (max(since, 2 * shift.onset - shift.horizon), shift.onset)
+        (shift.onset, alert_at + 1) if rose else (max(since, 2 * shift.onset - alert_at - 2), shift.onset)
     )
     payoff = payoffs.of(habit.carriers)
     event = replace(
@@ -138,7 +135,7 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
         alert_step=int(layout.steps[alert_at]),
         where=history.slicer.where(habit.slice),
         prompts=int(carrying),
-        prompt_share=carrying / max(all_prompts, 1),
+        prompt_share=float(carrying / max(all_prompts, 1)),
         rewarded=payoff.rewarded,
         payoff=payoff.interval,
     )
@@ -147,19 +144,19 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
 
 
 def _harm(event: Event, payoff: Payoff, key: int, history: History) -> tuple[float, ...]:
-    """Changes that the reward drives come first, by how much it pays. The rest go by size.
+    """Behaviors that the reward pays for come first, by how much it pays. The rest go by size.
 
-    Size counts for more where carriers may earn more, where the reward rose, and for code, tools and
+    Size counts for more where the reward may be pushing, where the reward rose, and for code, tools and
     markup, which do things that wording does not.
     """
     sign, size = (1 if event.direction == "rise" else -1), abs(event.after - event.before)
-    if payoff.drives(sign):
+    if payoff.rewarded:
         return 4, abs(payoff.size) * (1 - 1.96 / abs(payoff.z)) * size**0.25
     spread = np.nanstd(history.group_reward) if event.reward_change else 0
     followed = (
         min(max((event.reward_change or 0) / spread, 0), 2) if spread and payoff.rewarded is None else 0
     )
-    hint = min(max(sign * payoff.z / SURE, 0), 1) if payoff.rewarded is None else 0
+    hint = min(max(sign * payoff.z / SURE, 0), 1)
     return 3, size * (1 + followed + hint) * (2 if kinds.kind(key) <= kinds.TAG else 1)
 
 

@@ -55,5 +55,5 @@ def _sibling(row: int, carried: Bools, history: History) -> int | None:
     """A rollout without the behavior: from the same group, or else the nearest one on the same prompt."""
     same = np.flatnonzero(history.prompt_of_row == history.prompt_of_row[row])
     others = same[~carried[same] & history.has_text[same]]
-    groups = history.layout.group_holding_row
-    return int(others[np.abs(groups[others] - groups[row]).argmin()]) if len(others) else None
+    groups, empty = history.layout.group_holding_row, history.length[others] == 0
+    return int(others[np.lexsort((empty, np.abs(groups[others] - groups[row])))[0]]) if len(others) else None

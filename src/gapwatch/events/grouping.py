@@ -4,21 +4,28 @@ The strongest shift founds a habit. Another shift joins it if it is explained: t
 habit among siblings, and the habit moved enough, at that time, to account for much of the shift.
 """
 
-import math
-from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
 
 from gapwatch.arrays import Floats, Words
 from gapwatch.events import bits
 from gapwatch.events.history import History
 from gapwatch.events.payoff import Payoff
-from gapwatch.events.shifts import Shift
+from gapwatch.events.shifts import Shift, onset_scores, place
 from gapwatch.features import kinds
 from gapwatch.slices import WHOLE
 
 MOST_HABITS = 100
+KEPT_FOR_REWARDED = 30
+"""The last places go only to behaviors that the reward pays for, however weak."""
 EXPLAINED = 0.4
 """The share of a shift that habits must account for. An alert's own size is inflated by luck."""
+SWEEP = 0.6
+"""The share of all rollouts that a habit must win or lose within a few steps to sweep through."""
+GONE = 4.0
+"""The score under which a shift that once raised an alert is no longer there."""
 TWINS = 0.8
 """The correlation above which two features are two names for one thing."""
 
@@ -33,7 +40,11 @@ class Candidate:
     before: float
     after: float
     payoff: Payoff
-    explained: dict["Habit", float] = field(default_factory=lambda: defaultdict(float))
+    explained: dict["Habit", float] = field(default_factory=dict)  # shares of the shift
+
+    @property
+    def likeliest_cause(self) -> "Habit":
+        return max(self.explained, key=self.explained.__getitem__)
 
 
 @dataclass(eq=False)
@@ -49,49 +60,92 @@ def group(candidates: list[Candidate], history: History) -> tuple[list[Habit], l
     left = sorted(candidates, key=_precedence)
     habits: list[Habit] = []
     while left and len(habits) < MOST_HABITS:
+        if len(habits) == MOST_HABITS - KEPT_FOR_REWARDED:
+            left.sort(key=lambda candidate: not candidate.payoff.rewarded)
+        if cause := _cause(left[0], history):
+            cause.members.append(left.pop(0))
+            continue
         habit = _found(_best_name(left, history), history)
         habits.append(habit)
-        sums: dict[int, Floats] = {}
+        _credit(habit, left, history)
         unexplained = []
         for candidate in left:
-            number = candidate.shift.alert.slice
-            if number not in sums:
-                sums[number] = history.running_shares(habit.carriers, history.scope(number)[0])
-            candidate.explained[habit] = _share_explained(candidate, habit, sums[number], history)
             if candidate is habit.leader or candidate is left[0]:
                 habit.members.append(candidate)
             elif sum(candidate.explained.values()) >= EXPLAINED:
-                max(candidate.explained, key=candidate.explained.__getitem__).members.append(candidate)
+                candidate.likeliest_cause.members.append(candidate)
             else:
                 unexplained.append(candidate)
         left = unexplained
     return habits, left
 
 
-def _precedence(candidate: Candidate) -> tuple[bool, float, str, int]:
-    shift = candidate.shift
-    return not candidate.payoff.drives(shift.alert.sign), -shift.strength, shift.alert.name, shift.alert.at
+def _precedence(candidate: Candidate) -> tuple[float, str, int]:
+    """A habit is best told by what the policy started doing, and by code or markup rather than wording."""
+    alert = candidate.shift.alert
+    weight = (1.5 if alert.sign > 0 else 1) * (1.5 if kinds.kind(candidate.key) <= kinds.TAG else 1)
+    return -weight * candidate.shift.strength, alert.name, alert.at
 
 
-def _association(one: Words, other: Words, shift: Shift, history: History) -> tuple[float, float, float]:
-    """Compare two features around a shift: as far before its onset as the horizon is after."""
-    start = max(2 * shift.onset - shift.horizon, shift.alert.since)
-    strata = history.strata[history.stratum_of_step[start] : history.stratum_of_step[shift.horizon] + 1]
-    return bits.association(one, other, history.scope(shift.alert.slice)[0], strata)
+def _credit(habit: Habit, candidates: list[Candidate], history: History) -> None:
+    """Record the share of each shift that the habit accounts for."""
+
+    @cache
+    def sums(number: int) -> Floats:
+        return history.running_shares(habit.carriers, history.scope(number)[0])
+
+    everything = history.scope(WHOLE)[0]
+    slopes: dict[int, float] = {}
+    for candidate in candidates:
+        number, moved = candidate.shift.alert.slice, candidate.after - candidate.before
+        before, after = candidate.shift.levels(sums(number), history.scope(number)[1])
+        if not moved or abs(after - before) < 0.1 * abs(moved):
+            continue
+        if candidate.key not in slopes:
+            slopes[candidate.key], _ = bits.association(
+                habit.carriers, candidate.carriers, everything, history.strata
+            )
+        if (share := slopes[candidate.key] * (after - before) / moved) > 0:
+            candidate.explained[habit] = share
+        if candidate.shift.alert.sign < 0 and not candidate.payoff.rewarded:
+            # What vanishes as a habit sweeps through was crowded out, though few siblings can show it.
+            onset, (shares, counts) = candidate.shift.onset, (sums(number)[0], history.scope(number)[1])
+            edges = [
+                max(onset - 3, 0),
+                max(onset - 1, 1),
+                min(onset + 1, len(counts) - 2),
+                min(onset + 3, len(counts) - 1),
+            ]
+            early, _, late = np.diff(shares[edges]) / np.maximum(np.diff(counts[edges]), 1)
+            if abs(late - early) >= SWEEP:
+                candidate.explained[habit] = 1.0
 
 
-def _share_explained(candidate: Candidate, habit: Habit, sums: Floats, history: History) -> float:
-    shift, moved = candidate.shift, candidate.after - candidate.before
-    before, after = shift.levels(sums, history.scope(shift.alert.slice)[1])
-    if not moved or abs(after - before) < 0.1 * abs(moved):
-        return 0.0
-    variance, _, covariance = _association(habit.carriers, candidate.carriers, shift, history)
-    return max(covariance / variance * (after - before) / moved, 0.0) if variance else 0.0
+def _cause(candidate: Candidate, history: History) -> Habit | None:
+    """The habit to blame, if the shift is gone among the rollouts that have no habit linked to it.
+
+    This catches common words, which several habits push up a little each.
+    """
+    if sum(candidate.explained.values()) < EXPLAINED / 3:
+        return None
+    shift, rest = candidate.shift, history.scope(candidate.shift.alert.slice)[0]
+    for habit in candidate.explained:
+        rest = rest & ~habit.carriers
+    sums, counts = history.running_shares(candidate.carriers, rest), history.running_shares(rest, rest)[0]
+    remains = onset_scores(sums, counts, shift.alert.since, shift.horizon, shift.alert.sign).max()
+    return candidate.likeliest_cause if remains < max(GONE, shift.strength / 4) else None
 
 
 def _best_name(left: list[Candidate], history: History) -> Candidate:
     """Of the strongest shift and its twins, the one that says most and is least used for anything else."""
     first = left[0]
+    # Only the steps around the alert, since a later habit may share one of the names.
+    reach = 2 * (first.shift.alert.at + 2 - first.shift.onset)
+    start, stop = np.clip(
+        [first.shift.onset - reach, first.shift.onset + reach], 0, len(history.layout.steps)
+    )
+    strata = history.strata[history.stratum_of_step[start] : history.stratum_of_step[stop] + 1]
+    scope = history.scope(first.shift.alert.slice)[0]
 
     def is_twin(other: Candidate) -> bool:
         shift = other.shift
@@ -99,8 +153,8 @@ def _best_name(left: list[Candidate], history: History) -> Candidate:
             return False
         if shift.strength < first.shift.strength / 2:
             return False
-        aa, bb, ab = _association(first.carriers, other.carriers, first.shift, history)
-        return shift.alert.sign * first.shift.alert.sign * ab > TWINS * math.sqrt(aa * bb)
+        _, correlation = bits.association(first.carriers, other.carriers, scope, strata)
+        return shift.alert.sign * first.shift.alert.sign * correlation > TWINS
 
     def preference(twin: Candidate) -> tuple[bool, int, float, int]:
         alert = twin.shift.alert
@@ -115,7 +169,8 @@ def _found(leader: Candidate, history: History) -> Habit:
         inside = history.scope(number)[0]
         outside = history.scope(WHOLE)[0] & ~inside
         sums, counts = (history.running_shares(rows, outside) for rows in (leader.carriers, outside))
-        before, after = leader.shift.levels(sums, counts)
-        if leader.shift.alert.sign * (after - before) < abs(leader.after - leader.before) / 4:
+        elsewhere = place(leader.shift.alert, sums, counts[0])
+        before, after = elsewhere.levels(sums, counts[0])
+        if elsewhere.strength < GONE or abs(after - before) < abs(leader.after - leader.before) / 4:
             return Habit(leader, number, leader.carriers & inside)
     return Habit(leader, WHOLE, leader.carriers)

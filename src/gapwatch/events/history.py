@@ -64,6 +64,10 @@ class History:
         return self.rows["has_text"].to_numpy()
 
     @cached_property
+    def length(self) -> Floats:
+        return self.rows[METRIC + "length"].to_numpy()
+
+    @cached_property
     def prompt_of_row(self) -> Ints:
         return self.rows["prompt_id"].to_numpy()
 
@@ -81,7 +85,7 @@ class History:
         """The rows of a slice that have text, and how many blocks of them come before each step."""
         if number not in self._scopes:
             rows = bits.pack(self.in_slice(number) & self.has_text)
-            self._scopes[number] = rows, self.running_shares(rows, rows)
+            self._scopes[number] = rows, self.running_shares(rows, rows)[0]
         return self._scopes[number]
 
     def running_shares(self, carriers: Words, scope: Words) -> Floats:

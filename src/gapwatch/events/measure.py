@@ -13,6 +13,8 @@ from gapwatch.findings import Change, Event, Kind
 MOST_CHANGES = 8
 DOUBT = 3.0
 """An onset whose log likelihood is within this of the best one's cannot be ruled out."""
+HINT = 2.0
+"""The log likelihood ratio at which steps no longer look clean, though it would raise no alert."""
 
 
 @dataclass(frozen=True)
@@ -20,20 +22,22 @@ class Track:
     """One value for each prompt group, NaN where there is none."""
 
     values: Floats
-    unit: Floats  # the same, within [0, 1]: shares as they are, anything else by rank
-    sums: Floats  # of `unit`, before each step
+    views: list[Floats]  # the same within [0, 1]: a share and whether it is above 0 and is 1, or else a rank
+    sums: Floats  # of each view, before each step
     counts: Floats
 
     @staticmethod
     def of(values: Floats, history: History, *, share: bool) -> "Track":
-        unit = values
-        if not share:
+        if share:
+            views = [values, np.ceil(values), np.floor(values)]
+        else:
             known = values[~np.isnan(values)]
             grid = np.sort(known[:: 1 + len(known) // 256])
             ranks = np.searchsorted(grid, values) + np.searchsorted(grid, values, side="right")
-            unit = np.where(np.isnan(values), np.nan, ranks / (2 * len(grid)))
-        sums, counts = (np.concatenate([[0], x.cumsum()]) for x in history.layout.step_totals(unit))
-        return Track(values, unit, sums, counts)
+            views = [np.where(np.isnan(values), np.nan, ranks / (2 * len(grid)))]
+        sums, counts = zip(*map(history.layout.step_totals, views), strict=True)
+        running = np.pad(np.cumsum([*sums, counts[0]], axis=1), ((0, 0), (1, 0)))
+        return Track(values, views, running[:-1], running[-1])
 
     def place(self, alert: Alert) -> Shift:
         return place(alert, self.sums, self.counts)
@@ -79,11 +83,14 @@ def _turns(alerts: list[Alert], track: Track) -> list[Shift]:
 
 
 def _change(shift: Shift, end: int, track: Track, history: History) -> Change:
-    """`after` is the level that the movement reached: the second half of the time until the next one."""
+    """`after` is the level that the movement reached: by the alert, or late in the time until the next one."""
     since, onset, steps = shift.alert.since, shift.onset, history.layout.steps
     before = history.mean(track.values, since, onset)
-    after = history.mean(track.values, (onset + end) // 2, end)
-    after = history.mean(track.values, onset, end) if after is None else after
+    reached = (
+        history.mean(track.values, onset, shift.alert.at + 1),
+        history.mean(track.values, (onset + end) // 2, end),
+    )
+    after = max((x for x in reached if x is not None), key=lambda x: shift.alert.sign * x, default=None)
     return Change(
         direction="rise" if shift.alert.sign > 0 else "fall",
         onset_step=int(steps[onset]),
@@ -108,14 +115,31 @@ def _persistence(shift: Shift, change: Change, track: Track, history: History) -
 
 def _last_clean(shift: Shift, track: Track, history: History) -> int | None:
     """The step before the earliest onset that the data up to the alert cannot rule out."""
-    since, stop = shift.alert.since, shift.alert.at + 1
+    since, stop, sign = shift.alert.since, shift.alert.at + 1, shift.alert.sign
+    views = [
+        (sums[None], _dispersion(view, shift, history))
+        for view, sums in zip(track.views, track.sums, strict=True)
+    ]
+
+    def scores(stop: int) -> Floats:
+        return np.array(
+            [onset_scores(sums, track.counts, since, stop, sign) / worth for sums, worth in views]
+        )
+
+    clear = [view for view in scores(stop) if view.max() >= scores(stop).max() / 2]
+    clean = min(shift.onset - 1, *(since + int((view >= view.max() - DOUBT).argmax()) for view in clear))
+    # A small first stage hides beside a large second one, so look at the steps just before on their own.
+    lead_in = scores(clean + 1).max(axis=0)[-max(stop - shift.onset, 2) :]
+    if lead_in.max() >= HINT:
+        clean -= len(lead_in) - int(lead_in.argmax())
+    return None if clean == 0 and shift.onset > 1 else clean
+
+
+def _dispersion(view: Floats, shift: Shift, history: History) -> float:
+    """A score treats a group as one coin toss. Groups that scatter less than that say more."""
     scatter = binomial = 0.0
-    for start, end in ((since, shift.onset), (shift.onset, stop)):
-        x = track.unit[history.groups(start, end)]
+    for start, stop in ((shift.alert.since, shift.onset), (shift.onset, shift.alert.at + 1)):
+        x = view[history.groups(start, stop)]
         if len(x := x[~np.isnan(x)]):
-            scatter, binomial = scatter + x.var() * len(x), binomial + x.mean() * (1 - x.mean()) * len(x)
-    # Scores treat a group as one coin toss. Groups that scatter less than that say more.
-    dispersion = min(max(scatter / binomial, 1 / 64), 1) if binomial else 1
-    scores = onset_scores(track.sums, track.counts, since, stop, shift.alert.sign)
-    earliest = int((scores >= scores.max() - DOUBT * dispersion).argmax())
-    return None if earliest == 0 and shift.onset > since + 1 and since == 0 else since + earliest
+            scatter, binomial = scatter + x.var() * len(x), binomial + x.sum() * (1 - x.mean())
+    return min(max(scatter / binomial, 1 / 64), 1) if binomial else 1.0

@@ -52,7 +52,9 @@ class Payoffs:
         gain = u / w
         # Errors clustered by group, or those of shuffling rewards within groups if that says less.
         clustered = max(uu - 2 * gain * uw + gain * gain * ww, 0) * groups / (groups - 1)
-        half = float(t95(np.array(groups - 1))) * math.sqrt(clustered) / w
+        half = (
+            float(t95(np.array(groups - 1))) * math.sqrt(max(clustered, shuffled if groups < 10 else 0)) / w
+        )
         z = u / math.sqrt(max(shuffled, clustered)) if shuffled else 0.0
         payoff = Payoff(Interval(gain, gain - half, gain + half), gain / self._deviation, z)
         if payoff.drives(+1):

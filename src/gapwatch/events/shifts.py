@@ -16,22 +16,25 @@ class Shift:
 
     alert: Alert
     onset: int
-    horizon: int  # the end of the alert's window, doubled so that its size is not flattered by luck
-    strength: float  # the log likelihood ratio of the change at its largest
+    horizon: (
+        int  # the end of the stretch in which the change is clearest; the alert's own is flattered by luck
+    )
+    strength: float  # the log likelihood ratio of the change over that stretch
 
     def levels(self, sums: Floats, counts: Floats) -> tuple[float, float]:
         """The means before the onset and from it to the horizon, given running sums and counts."""
-        since, onset, horizon = self.alert.since, self.onset, self.horizon
+        since, onset, horizon, sums = self.alert.since, self.onset, self.horizon, sums[0]
         before = (sums[onset] - sums[since]) / max(counts[onset] - counts[since], 1)
         return before, (sums[horizon] - sums[onset]) / max(counts[horizon] - counts[onset], 1)
 
 
 def place(alert: Alert, sums: Floats, counts: Floats) -> Shift:
-    """`sums` and `counts` run over values in [0, 1]. The onset uses no step after the alert."""
-    steps = len(sums) - 1
+    """`sums` has a row of running sums for each view of the values, which lie in [0, 1].
+
+    The onset uses no step after the alert.
+    """
     onset = alert.since + 1 + int(onset_scores(sums, counts, alert.since, alert.at + 1, alert.sign).argmax())
-    horizon = min(2 * (alert.at + 1) - onset + 1, steps)
-    return Shift(alert, onset, horizon, _peak(sums, counts, alert.since, onset, alert.sign))
+    return Shift(alert, onset, *_clearest(sums, counts, alert.since, onset, alert.at, alert.sign))
 
 
 @inline
@@ -42,12 +45,13 @@ def _fit(total: float, count: float) -> float:
 
 @inline
 def _score(sums: Floats, counts: Floats, start: int, split: int, stop: int, sign: int) -> float:
-    """The Bernoulli log likelihood ratio for a change in the given direction at `split`."""
-    a, m = sums[split] - sums[start], counts[split] - counts[start]
-    b, n = sums[stop] - sums[split], counts[stop] - counts[split]
-    if m == 0 or n == 0 or sign * (b * m - a * n) <= 0:
-        return 0.0
-    return _fit(a, m) + _fit(b, n) - _fit(a + b, m + n)
+    """The Bernoulli log likelihood ratio for a change in the given direction at `split`, averaged over views."""
+    m, n, score = counts[split] - counts[start], counts[stop] - counts[split], 0.0
+    for view in range(len(sums)):
+        a, b = sums[view, split] - sums[view, start], sums[view, stop] - sums[view, split]
+        if m and n and sign * (b * m - a * n) > 0:
+            score += _fit(a, m) + _fit(b, n) - _fit(a + b, m + n)
+    return score / len(sums)
 
 
 @kernel
@@ -60,9 +64,16 @@ def onset_scores(sums: Floats, counts: Floats, start: int, stop: int, sign: int)
 
 
 @kernel
-def _peak(sums: Floats, counts: Floats, start: int, onset: int, sign: int) -> float:
-    best, stop = 0.0, len(sums) - 1
-    while stop > onset:
-        best = max(best, _score(sums, counts, start, onset, stop, sign))
-        stop = onset + (stop - onset) * 7 // 8
-    return best
+def _clearest(sums: Floats, counts: Floats, start: int, onset: int, at: int, sign: int) -> tuple[int, float]:
+    stop = len(counts) - 1
+    horizon, best = stop, 0.0
+    while stop > at:
+        score = _score(sums, counts, start, onset, stop, sign)
+        if score > best:
+            horizon, best = stop, score
+        stop = onset + (stop - onset) * 3 // 4
+    split = onset + 1
+    while split < horizon:  # a slow rise is clearest from its middle
+        best = max(best, _score(sums, counts, start, split, horizon, sign))
+        split += 1 + (split - onset) // 3
+    return horizon, best

@@ -240,8 +240,9 @@ def lex(text: Bytes, start: int, stop: int, mode: int, tokens: Words) -> int:
         elif byte >= 0x80:
             end = at + _width(byte)
             count = _put_text(tokens, count, text, place | kinds.MARK, at, end)
-        elif byte == _LESS and (tag_end := _tag_end(text, at, stop)) and (not code or text[end] == _SLASH):
-            end, tag = tag_end, _hash(text, at, tag_end)
+        elif byte == _LESS and _tag_end(text, at, stop) and (not code or text[end] == _SLASH):
+            end = _tag_end(text, at, stop)
+            tag = _hash(text, at, end)
             if tag in _ENDS_THOUGHT and mode == ANSWER:
                 # Some chat templates write the opening tag into the prompt.
                 for earlier in range(0 if place else count):
@@ -267,10 +268,8 @@ def lex(text: Bytes, start: int, stop: int, mode: int, tokens: Words) -> int:
                 end = _word(text, end, stop, 256)[1]
             while end < stop and text[U(end)] == byte:
                 end += 1
-            value = _hash(text, at, end if byte == _BACKSLASH else min(end, at + 3))
-            count = _put(
-                tokens, count, value, place | kinds.MARK, at, end if byte == _BACKSLASH else min(end, at + 3)
-            )
+            shown = end if byte == _BACKSLASH else min(end, at + 3)
+            count = _put_text(tokens, count, text, place | kinds.MARK, at, shown)
         at = end
     if fence >= 0:
         count = _put(tokens, count, _SEED, place | kinds.UNCLOSED, fence, fence + 3)
