@@ -275,3 +275,13 @@ def test_trl_repeats_evaluations_and_unfinished_files_are_counted(tmp_path):
     table, source = load(tmp_path)
     assert table["step"].unique().to_list() == [1, 3, 5]
     assert sorted(source.skipped.values()) == [1, 16, 16]
+
+
+def test_thousands_separators_are_read_or_refused(tmp_path):
+    path = tmp_path / "run.csv"
+    for text in ('step,n\n1,"1,200"\n', "step\tn\n1\t1,200\n", "step;n\n1;1 200\n"):
+        path.write_text(text)
+        assert load(path)[0]["metric:n"].to_list() == [1200.0]
+    path.write_text("step;reward;n\n1;0,5;1.200\n")
+    with pytest.raises(InputError, match="ambiguous"):
+        load(path)

@@ -14,6 +14,7 @@ import polars as pl
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.readers.log import skip
+from gapwatch.readers.values import THOUSANDS
 
 RECORD_LIMIT_BYTES = 256_000_000
 
@@ -39,7 +40,7 @@ def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) 
 def _header(path: Path, block: bytes) -> Header | None:
     """Find the separator, and the header: the first line, titles aside, that names most of the columns."""
     sample = block[: 2**17 - 1].decode(errors="replace")  # within the csv module's limit on a field
-    if "\r" in sample.strip() and "\n" not in sample:
+    if "\r" in sample.partition("\n")[0].strip():
         raise InputError(f"{path}: its lines end in a bare carriage return. Save it as CSV UTF-8.")
     found = []
     for separator in ",\t;|":
@@ -117,16 +118,30 @@ def _parse(path: Path, block: bytes, header: Header, only: str | None) -> pl.Dat
     if frame.select((pl.first().fill_null("").str.strip_chars() == "").any()).item():
         frame = frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     if header.separator != ",":
-        frame = frame.with_columns(_decimal_points(column) for column in frame)
+        frame = _with_decimal_points(path, frame, header.separator)
     return frame
 
 
-def _decimal_points(column: pl.Series) -> pl.Series:
+def _with_decimal_points(path: Path, frame: pl.DataFrame, separator: str) -> pl.DataFrame:
     """Spreadsheets that separate cells with semicolons or tabs may write 0,5 for 0.5."""
-    commas = column.str.contains(r"^\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*$")
-    if not commas.any():
-        return column
-    return column.str.replace(",", ".", literal=True).zip_with(commas, column)
+    cell = pl.all()
+    comma = cell.str.contains(r"^\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*$")
+    sure = comma if separator == ";" else comma & ~cell.str.contains(THOUSANDS)
+    # Most of a column must agree, since a response can be "1,5" too.
+    names = [c.name for c in frame.select(sure.any() & (comma.sum() * 4 > (cell != "").sum())) if c.item()]
+    if not names:
+        return frame
+    for column in frame.select(
+        cell.filter(cell != "").str.contains(r"^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$").mean()
+    ):
+        if (column.item() or 0) > 0.5:
+            raise InputError(
+                f"{path}: the file has decimal commas, so a value such as 1.200 in {column.name!r} is "
+                "ambiguous. Save it without thousands separators."
+            )
+    return frame.with_columns(
+        pl.col(names).str.replace(r"^(\s*[-+]?\d+),(\d+([eE][-+]?\d+)?\s*)$", "${1}.${2}")
+    )
 
 
 def _malformed(path: Path, cause: str) -> InputError:

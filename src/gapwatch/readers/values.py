@@ -6,6 +6,7 @@ import polars as pl
 
 from gapwatch.readers.frames import is_json
 
+THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d+)?\s*$"
 _MISSING = ["", "-", "--", "n/a", "#n/a", "na", "<na>", "nan", "none", "null"]
 _TRUTH = dict.fromkeys(["true", "yes", "pass", "passed"], 1.0) | dict.fromkeys(
     ["false", "no", "fail", "failed"], 0.0
@@ -35,6 +36,8 @@ def numbers(column: pl.Series) -> tuple[pl.Series, int]:
         found = text.cast(pl.Float64, strict=False)
         if found.null_count() > text.null_count() + (text == "").sum():
             text = text.str.strip_chars().str.to_lowercase().str.replace("−", "-", literal=True)
+            grouped = text.str.contains(THOUSANDS).fill_null(False)
+            text = text.str.replace_all(r"[,\s]", "").zip_with(grouped, text)
             truth = text.replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
             found = text.cast(pl.Float64, strict=False).fill_null(truth)
             strays = int((found.is_null() & ~text.is_in(_MISSING)).sum())
