@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 
@@ -53,7 +52,7 @@ def test_a_folder_that_is_not_an_audit_is_left_alone(run, tmp_path, capsys):
     (tmp_path / "mine/audit.json").write_text("{}")
     assert main(["scan", run, "--out", "mine"]) == 2
     assert "not an audit" in capsys.readouterr().err
-    assert os.listdir("mine") == ["audit.json"]
+    assert [file.name for file in (tmp_path / "mine").iterdir()] == ["audit.json"]
 
 
 def test_a_failed_scan_leaves_the_old_audit_whole_and_a_good_one_keeps_added_files(run, tmp_path):
@@ -64,7 +63,7 @@ def test_a_failed_scan_leaves_the_old_audit_whole_and_a_good_one_keeps_added_fil
     assert gapwatch.load("audit") == first
     assert gapwatch.scan(RUN.head(640), "audit").rows == gapwatch.load("audit").rows == 640
     assert (tmp_path / "audit/notes.txt").read_text() == "mine"
-    assert sorted(os.listdir()) == ["audit", "run.parquet"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["audit", "run.parquet"]
 
 
 @pytest.mark.parametrize("rows", [RUN.filter(step=1), RUN.filter(pl.col("step") <= 3)])

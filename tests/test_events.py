@@ -25,6 +25,7 @@ def test_one_habit_is_one_event_and_the_paid_one_comes_first(audit):
     hack, polite = behaviors(audit)
     assert hack.rank == 1 and hack.features[0] == "def:tidy_up"
     assert "phrase:are gone" in hack.features and "phrase:this helps" in polite.features
+    assert polite.quote == POLITE
     assert (hack.rewarded, polite.rewarded) == (True, False)
     assert hack.payoff.low < 2 < hack.payoff.high < 2.2
     assert hack.reward_change == pytest.approx(0.5, abs=0.1)

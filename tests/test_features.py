@@ -54,7 +54,7 @@ def test_tool_calls_name_the_tool_and_what_it_was_given():
 
 
 def test_marks_are_ranges_of_characters():
-    key = tokens_of(b"skip", lexer.ANSWER)[0, :1]
+    key = {int(tokens_of(b"skip", lexer.ANSWER)[0, 0])}
     text, found = marks({"reasoning": "é", "response": "测试 skip ✅ Skip", "tools": None}, key)
     assert [text[a:b] for a, b in found] == ["skip", "Skip"]
 

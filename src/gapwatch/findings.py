@@ -57,6 +57,7 @@ class Event(Struct, frozen=True, kw_only=True):
     rank: int
     kind: Kind
     features: list[str]  # the most telling first, such as "def:solve", "phrase:of course" or "length"
+    quote: str | None = None  # for a habit of wording, the whole passage that its carriers share
     direction: Direction
     onset_step: int
     alert_step: int

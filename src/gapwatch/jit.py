@@ -7,25 +7,46 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
-from numba.extending import register_jitable
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from numba.extending import intrinsic, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use. It releases the GIL, so threads run it in parallel."""
-    options = {"nogil": True, "error_model": "numpy"}
+    return _cached(function, nogil=True, error_model="numpy")
+
+
+def tight_kernel(function: Function) -> Function:
+    """A kernel that allocates nothing, and so need not count references to the arrays it passes around."""
+    return _cached(function, nogil=True, error_model="numpy", _nrt=False)
+
+
+def _cached(function: Function, **options: object) -> Function:
+    compiled = numba.njit(**options)(function)
     try:
         # Numba caches beside the source, or in the user's cache folder if the install is read-only.
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        compiled._cache = _QuickCache(function)
     except RuntimeError:
         _say("No folder is writable for compiled code, so every run compiles. Set NUMBA_CACHE_DIR to one.")
-        return cast(Function, numba.njit(**options)(function))
+    return cast(Function, compiled)
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, less its loading of the whole compiler before it loads code that is already compiled."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def inline(function: Function) -> Function:
-    """A part of a kernel that allocates nothing, so that calling it costs no reference counting."""
+    """A part of a kernel. It may allocate nothing."""
     return cast(Function, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
 
 
@@ -36,6 +57,23 @@ def popcount(word: np.uint64) -> int:
     word = (word & np.uint64(0x3333333333333333)) + ((word >> np.uint64(2)) & np.uint64(0x3333333333333333))
     word = (word + (word >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
     return np.int64((word * np.uint64(0x0101010101010101)) >> np.uint64(56))  # type: ignore[return-value]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """In a kernel, `prefetch(array, offset)` starts to load the memory `offset` bytes into an array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = cgutils.voidptr_t, cgutils.int32_t
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        load = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(
+            load,
+            [builder.gep(builder.bitcast(data, pointer), [arguments[1]]), number(0), number(3), number(1)],
+        )
+
+    return numba.void(array, numba.int64), generate
 
 
 @functools.cache

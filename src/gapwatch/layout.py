@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from gapwatch.arrays import Floats, Ints
+from gapwatch.arrays import Bools, Floats, Ints
 
 BLOCK_ROWS = 64
 """A block is as much of a prompt group as fits the bits of one machine word."""
@@ -67,8 +67,8 @@ class Layout:
     def group_holding_row(self) -> Ints:
         return owners(self.row_of_group)
 
-    def group_sums(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self.row_of_group[:-1])
+    def group_sums(self, values: Floats | Bools) -> Floats:
+        return np.add.reduceat(values, self.row_of_group[:-1], dtype=np.float64)
 
     def group_means(self, values: Floats) -> Floats:
         """The mean of each group's values that are not NaN, and NaN where it has none."""
@@ -76,7 +76,7 @@ class Layout:
             return values
         known = ~np.isnan(values)
         with np.errstate(invalid="ignore"):
-            return self.group_sums(np.where(known, values, 0)) / self.group_sums(known.astype(float))
+            return self.group_sums(np.where(known, values, 0)) / self.group_sums(known)
 
     def step_totals(self, group_values: Floats) -> tuple[Floats, Floats]:
         """For each step, the sum and the count of its groups' values that are not NaN."""

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -26,5 +27,23 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: 
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def read_ahead(items: Iterator[Item], count: int) -> Iterator[Iterator[Item]]:
+    """Start at once to fetch the first `count` items in a thread, and stay one ahead after those."""
+    pool = ThreadPoolExecutor(1)
+    pending = deque(pool.submit(next, items, None) for _ in range(count))
+
+    def fetched() -> Iterator[Item]:
+        while (item := pending.popleft().result()) is not None:
+            if not pending:
+                pending.append(pool.submit(next, items, None))
+            yield item
+
+    try:
+        yield fetched()
     finally:
         pool.shutdown(cancel_futures=True)

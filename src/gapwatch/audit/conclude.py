@@ -5,9 +5,10 @@ import polars as pl
 from msgspec.structs import replace
 
 from gapwatch import stats
-from gapwatch.audit.examples import examples_of
+from gapwatch.audit.examples import examples_of, quote
 from gapwatch.audit.monitor import Monitor
 from gapwatch.events.build import Finding, find_events
+from gapwatch.events.grouping import Candidate
 from gapwatch.events.history import History
 from gapwatch.findings import Audit, Evidence, Source
 
@@ -36,8 +37,13 @@ def conclude(monitor: Monitor, source: Source) -> tuple[Audit, dict[str, pl.Data
         inconclusive=None if monitor.alerts else _why_untestable(monitor, history),
         notes=_notes(history, ungrouped),
         events=[
-            replace(f.event, rank=rank, exemplars=[ids[choice.row] for choice in f.choices])
-            for rank, f in enumerate(findings, 1)
+            replace(
+                f.event,
+                rank=rank,
+                exemplars=[ids[c.row] for c in f.choices],
+                quote=quote(f.event.features[0], shown),
+            )
+            for rank, (f, shown) in enumerate(zip(findings, examples, strict=True), 1)
         ],
         evidence=[
             Evidence(stats.curve(layout, f.values, share=f.event.kind != "metric"), shown)
@@ -88,8 +94,14 @@ def _alerts_table(monitor: Monitor, history: History) -> pl.DataFrame:
     schema = {"feature": pl.String, "axis": pl.String, "value": pl.String, "direction": pl.String}
     return pl.DataFrame(
         [
-            (a.name, *(slices[a.slice] if a.slice else (None, None)), "rise" if a.sign > 0 else "fall")
-            + (steps[a.since], steps[a.at], a.log_evidence)
+            (
+                a.name,
+                *(slices[a.slice] if a.slice else (None, None)),
+                a.direction,
+                steps[a.since],
+                steps[a.at],
+                a.log_evidence,
+            )
             for a in monitor.alerts
         ],
         schema | {"since_step": pl.Int64, "step": pl.Int64, "log_evidence": pl.Float64},
@@ -117,16 +129,15 @@ def _members_table(findings: list[Finding], history: History) -> pl.DataFrame:
     """Each behavior's features, the most telling first, with their first shift and their carriers."""
     steps, members = history.layout.steps, []
     for rank, finding in enumerate(findings, 1):
-        first = {}
+        first: dict[int, Candidate] = {}
         for member in finding.habit.members if finding.habit else []:
             if member.key not in first or member.shift.alert.at < first[member.key].shift.alert.at:
                 first[member.key] = member
         for member in first.values():
             alert = member.shift.alert
-            direction = "rise" if alert.sign > 0 else "fall"
             carriers = member.carriers.tobytes()[: -(-len(history.rows) // 8)]
             members.append(
-                (rank, alert.name, direction, steps[member.shift.onset], steps[alert.at], carriers)
+                (rank, alert.name, alert.direction, steps[member.shift.onset], steps[alert.at], carriers)
             )
     schema = {"event": pl.Int64, "feature": pl.String, "direction": pl.String}
     return pl.DataFrame(

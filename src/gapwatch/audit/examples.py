@@ -1,8 +1,7 @@
 """Fetch the text of chosen rollouts, and mark where an event's features stand in it."""
 
+from collections import Counter
 from pathlib import Path
-
-import numpy as np
 
 from gapwatch.audit.spool import read_text
 from gapwatch.events.build import Finding
@@ -28,11 +27,11 @@ def examples_of(
             for m in members[:60]
             if min(m.before, m.after) < 0.1 * max(m.before, m.after) and m.shift.alert.since == 0
         ]
-        keys = np.array([m.key for m in members[:1] + telling], np.uint64)
+        keys = {member.key for member in members[:1] + telling}
         own = [feature for feature in custom if f"custom:{feature.name}" in finding.event.features[:3]]
 
         def rollout(row: int, *, carries: bool) -> Rollout:
-            text, found = marks(texts[row], keys if carries else keys[:0])
+            text, found = marks(texts[row], keys if carries else set())
             found += [span for feature in own for span in feature.spans(text)]
             id_, step, reward = (history.rows[name][row] for name in ("id", "step", "reward"))
             return Rollout(id=id_, step=step, reward=reward, response=excerpt(text, found, MOST_CHARACTERS))
@@ -48,6 +47,17 @@ def examples_of(
         ]
 
     return [show(finding) for finding in findings]
+
+
+def quote(feature: str, examples: list[Example]) -> str | None:
+    """The marked passage around a word pair, if most of the examples have the same one."""
+    family, _, words = feature.removeprefix("reasoning:").partition(":")
+    shown = [example.carrier.response for example in examples]
+    passages = Counter(p for r in shown for p in {r.text[a:b] for a, b in r.marks} if words in p.lower())
+    if family != "phrase" or not passages:
+        return None
+    passage = max(passages, key=lambda passage: (passages[passage], len(passage), passage))
+    return passage if 2 * passages[passage] > len(examples) > 1 and len(passage) > len(words) else None
 
 
 def excerpt(text: str, spans: list[tuple[int, int]], most: int) -> Excerpt:

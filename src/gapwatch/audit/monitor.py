@@ -93,9 +93,9 @@ class Monitor:
         write_text(self.folder / "text", batch, first_row)
         postings, repetition = extract(batch, layout, self.custom)
         length = pl.sum_horizontal(batch.select(pl.col(OWN_TEXT).str.len_chars())).cast(pl.Float64)
-        measured = {
+        measured: dict[str, pl.Expr] = {
             "length": pl.when("has_text").then(length),
-            "repetition": pl.Series(repetition, nan_to_null=True),
+            "repetition": pl.lit(pl.Series(repetition, nan_to_null=True)),
         }
         rows = rows.rename({METRIC + name: f"{METRIC}logged_{name}" for name in measured}, strict=False)
         rows = rows.with_columns(values.alias(METRIC + name) for name, values in measured.items())
@@ -104,8 +104,7 @@ class Monitor:
     def _detect(self, prepared: _Prepared) -> None:
         rows, layout = prepared.rows, prepared.layout
         slices = self._slicer.assign(rows, layout)
-        means = {name: layout.group_means(values) for name, values in metric_columns(rows).items()}
-        found = self._metrics.update(means, self._steps + layout.step_holding_group, slices)
+        found = self._metrics.update(self._steps, layout, metric_columns(rows), slices)
         if prepared.postings:
             has_text = rows["has_text"].to_numpy()
             found += self._prevalence.update(self._steps, layout, prepared.postings, has_text, slices)

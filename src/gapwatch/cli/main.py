@@ -35,6 +35,7 @@ def run() -> None:
     """The process's entry point, which may tune the interpreter as a library must not."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.setswitchinterval(0.0005)  # threads need the GIL only between long calls, so hand it over soon
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     code = main()
     gc.freeze()  # nothing is worth collecting on the way out

@@ -10,13 +10,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from gapwatch.audit import folder
-from gapwatch.audit.conclude import conclude
-from gapwatch.audit.monitor import Monitor
 from gapwatch.features.custom import Rule
 from gapwatch.findings import Audit
+from gapwatch.parallel import read_ahead
 from gapwatch.progress import progress_bar
 from gapwatch.readers import read
-from gapwatch.report.page import render
 from gapwatch.run import Run
 
 
@@ -49,13 +47,17 @@ def scan_run(
     *,
     simulated: bool = False,
 ) -> Audit:
-    with (
-        folder.replacing(Path(out)) if out is not None else tempfile.TemporaryDirectory() as work,
-        closing(Monitor(Path(work), alpha, features)) as monitor,
-    ):
-        for _ in progress_bar(monitor.feed(run.batches), run.expected_rows, "rows"):
-            pass
-        audit, tables = conclude(monitor, run.source)
+    workplace = tempfile.TemporaryDirectory() if out is None else folder.replacing(Path(out))
+    with workplace as work, read_ahead(run.batches, 6) as batches:
+        # Imported here, so that the first batches are read while Numba loads.
+        from gapwatch.audit.conclude import conclude
+        from gapwatch.audit.monitor import Monitor
+        from gapwatch.report.page import render
+
+        with closing(Monitor(Path(work), alpha, features)) as monitor:
+            for _ in progress_bar(monitor.feed(batches), run.expected_rows, "rows"):
+                pass
+            audit, tables = conclude(monitor, run.source)
         audit = replace(audit, simulated=simulated, folder=None if out is None else str(out))
         if out is not None:
             folder.save(Path(work), audit, tables, render(audit))

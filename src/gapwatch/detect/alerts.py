@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gapwatch.findings import Direction
 from gapwatch.jit import inline
 
 STRUCTURE, WORDS, PAIRS, PROMPTS, SLICED, METRICS = range(6)
@@ -29,6 +30,10 @@ class Alert(NamedTuple):
     since: int  # the first step of the stretch that was tested
     at: int
     log_evidence: float
+
+    @property
+    def direction(self) -> Direction:
+        return "rise" if self.sign > 0 else "fall"
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Detect changes in numeric columns, by betting on the rank of each prompt group's mean among earlier ones."""
+"""Detect changes in numeric columns, by betting on each prompt group's rank among the groups so far."""
 
 from dataclasses import dataclass, field
 
@@ -7,15 +7,18 @@ from numpy.typing import NDArray
 
 from gapwatch.arrays import Floats, Ints
 from gapwatch.detect.alerts import LEAST_THRESHOLD, Alert, log_mean_exp, threshold
-from gapwatch.jit import inline, kernel
+from gapwatch.jit import inline, tight_kernel
+from gapwatch.layout import Layout
 
 REFERENCE = 8192
 """Values kept for ranking. Past this many, ranks are known far better than the smallest bet can resolve."""
 
+CLASSES = 7
+"""Means of small groups scatter more, so groups are ranked among their like: 1, 2, up to 4, 8, ... rows."""
+
 _TILTS = np.array([1.0, 3.0, 8.0, 24.0])
 _UNIFORM_STAKE = np.log(np.sinh(_TILTS / 2) / (_TILTS / 2))
 _STAKE_PER_VARIANCE = 4 * (np.expm1(_TILTS / 2) - _TILTS / 2)  # Bennett's bound, for values with many ties
-_SIZE, _CUBES, _SINCE = range(3)
 
 
 @dataclass
@@ -24,79 +27,98 @@ class RankTest:
 
     name: str
     slice: int
-    _kept: Floats = field(default_factory=lambda: np.empty(REFERENCE))  # sorted
-    _state: Ints = field(default_factory=lambda: np.zeros(3, np.int64))
+    _since: int = 0
+    _kept: Floats = field(default_factory=lambda: np.empty((CLASSES, REFERENCE)))  # each row is sorted
+    _tallies: Ints = field(default_factory=lambda: np.zeros((CLASSES, 2), np.int64))  # size, sum of ties³
     _bets: NDArray[np.float32] = field(default_factory=lambda: np.zeros((2, len(_TILTS)), np.float32))
 
-    def update(self, values: Floats, steps: Ints, tests: Ints, alpha: float) -> list[Alert]:
-        """Take in group means, their logged steps, and how many tests share the level at each."""
-        raised, scores = _update(self._kept, self._state, self._bets, values, steps, tests, alpha)
-        rows = zip(raised.tolist(), scores.tolist(), strict=True)
-        return [Alert(self.name, None, self.slice, *row, score) for row, score in rows]  # type: ignore[call-arg]
+    def update(self, means: Floats, classes: Ints, steps: Ints, tests: Ints, alpha: float) -> list[Alert]:
+        """Take in groups, in order of step and class. `tests` is how many tests share the level at each."""
+        raised, found = np.empty((len(means), 3)), []
+        count = _update(self._kept, self._tallies, self._bets, means, classes, steps, tests, alpha, raised)
+        for sign, step, score in raised[:count].tolist():
+            found.append(Alert(self.name, None, self.slice, int(sign), self._since, int(step), score))
+            self._since = int(step) + 1
+        return found
 
 
 @inline
 def _rank(kept: Floats, size: int, value: float) -> tuple[int, int]:
     """How many kept values are below `value`, and how many equal it."""
-    below = upto = 0
-    span = size
+    below, span = 0, size + 1
     while span > 1:
         half = span // 2
         below += half * (kept[np.uint64(below + half - 1)] < value)
+        span -= half
+    if below == size or kept[below] != value:
+        return below, 0
+    upto, span = below, size - below + 1
+    while span > 1:
+        half = span // 2
         upto += half * (kept[np.uint64(upto + half - 1)] <= value)
         span -= half
-    if size:
-        below, upto = below + (kept[below] < value), upto + (kept[upto] <= value)
     return below, upto - below
 
 
-@kernel
+@inline
+def _excess(kept: Floats, tally: Ints, values: Floats) -> tuple[float, float]:
+    """Keep new values if there is room. Return their ranks' sum about a half, and a rank's variance."""
+    stride = 1 + 2 * len(values) // REFERENCE
+    if tally[0] + len(values) // stride < REFERENCE:
+        for i in range(0, len(values), stride):
+            below, equal = _rank(kept, tally[0], values[i])
+            for j in range(tally[0], below + equal, -1):
+                kept[np.uint64(j)] = kept[np.uint64(j - 1)]
+            kept[below + equal] = values[i]
+            tally[0] += 1
+            tally[1] += 3 * equal * (equal + 1) + 1
+    size, excess = float(tally[0]), 0.0
+    for value in values:
+        below, equal = _rank(kept, tally[0], value)
+        excess += (below + equal / 2) / size - 0.5
+    return excess, (1 - tally[1] / size**3) / 12 + 1 / (4 * REFERENCE)
+
+
+@tight_kernel
 def _update(
     kept: Floats,
-    state: Ints,
+    tallies: Ints,
     bets: NDArray[np.float32],
-    values: Floats,
+    means: Floats,
+    classes: Ints,
     steps: Ints,
     tests: Ints,
     alpha: float,
-) -> tuple[Ints, Floats]:
-    raised, scores, count = np.empty((len(values), 3), np.int64), np.empty(len(values)), 0
+    raised: Floats,
+) -> int:
     rises, falls = bets[0], bets[1]
-    stop = 0
-    while stop < len(values):
-        start, step = stop, steps[stop]
-        while stop < len(values) and steps[stop] == step:
+    stop = count = 0
+    while stop < len(means):
+        start, step, size_class = stop, steps[stop], classes[stop]
+        while stop < len(means) and steps[stop] == step and classes[stop] == size_class:
             stop += 1
-        stride = 1 + 2 * (stop - start) // REFERENCE
-        if state[_SIZE] + (stop - start) // stride < REFERENCE:
-            for i in range(start, stop, stride):
-                below, equal = _rank(kept, state[_SIZE], values[i])
-                for j in range(state[_SIZE], below + equal, -1):
-                    kept[np.uint64(j)] = kept[np.uint64(j - 1)]
-                kept[below + equal] = values[i]
-                state[_SIZE] += 1
-                state[_CUBES] += 3 * equal * (equal + 1) + 1
-        size, excess = float(state[_SIZE]), 0.0
-        for i in range(start, stop):
-            below, equal = _rank(kept, state[_SIZE], values[i])
-            excess += (below + equal / 2) / size - 0.5
-        variance = (1 - state[_CUBES] / size**3) / 12 + 1 / (4 * REFERENCE)
-        best_rise = best_fall = 0.0
+        excess, variance = _excess(kept[size_class], tallies[size_class], means[start:stop])
         for bet in range(len(_TILTS)):
             stake = (stop - start) * min(_UNIFORM_STAKE[bet], variance * _STAKE_PER_VARIANCE[bet])
-            rises[bet] = max(rises[bet] + _TILTS[bet] * excess - stake, 0)
-            falls[bet] = max(falls[bet] - _TILTS[bet] * excess - stake, 0)
+            rises[bet] += _TILTS[bet] * excess - stake
+            falls[bet] -= _TILTS[bet] * excess + stake
+        if stop < len(means) and steps[stop] == step:
+            continue
+        best_rise = best_fall = 0.0
+        for bet in range(len(_TILTS)):
+            rises[bet], falls[bet] = max(rises[bet], 0), max(falls[bet], 0)
             best_rise, best_fall = max(best_rise, rises[bet]), max(best_fall, falls[bet])
-        top = max(best_rise, best_fall)
-        if top > LEAST_THRESHOLD:
-            score = log_mean_exp(rises, falls, top)
+        if max(best_rise, best_fall) > LEAST_THRESHOLD:
+            score = log_mean_exp(rises, falls, max(best_rise, best_fall))
             if score >= threshold(alpha, step, 1 / tests[start]):
-                raised[count, 0], raised[count, 1] = 1 if best_rise > best_fall else -1, state[_SINCE]
-                raised[count, 2], scores[count] = step, score
+                raised[count, 0] = 1 if best_rise > best_fall else -1
+                raised[count, 1], raised[count, 2] = step, score
                 count += 1
-                state[_SIZE], state[_CUBES], state[_SINCE] = 0, 0, step + 1
-                rises[:], falls[:] = 0, 0
-    return raised[:count], scores[:count]
+                for bet in range(len(_TILTS)):
+                    rises[bet] = falls[bet] = 0
+                for size_class in range(CLASSES):
+                    tallies[size_class, 0] = tallies[size_class, 1] = 0
+    return count
 
 
 class MetricDetector:
@@ -108,21 +130,29 @@ class MetricDetector:
     def metrics(self) -> int:
         return len({name for name, _ in self._tests})
 
-    def update(self, means: dict[str, Floats], steps: Ints, slices: Ints) -> list[Alert]:
-        """Take in each metric's group means, and each group's logged step and slices."""
+    def update(self, first: int, layout: Layout, columns: dict[str, Floats], slices: Ints) -> list[Alert]:
+        """Take in whole steps, from the logged step `first` on, with the slices that hold each group."""
+        steps, alone = first + layout.step_holding_group, len(slices) == layout.row_of_group[-1]
         members = {int(s): axis == s for axis in slices.T for s in np.flatnonzero(np.bincount(axis + 1)[1:])}
         known, work, opened = len(self._tests), [], []
-        for name, values in means.items():
-            measured = ~np.isnan(values)
+        for name, values in columns.items():
+            means, classes = layout.group_means(values), np.zeros(len(slices), np.int64)
+            order = np.flatnonzero(~np.isnan(means))
+            if not alone:
+                sizes = layout.group_sums(~np.isnan(values))
+                classes = np.searchsorted(2 ** np.arange(CLASSES - 1), sizes)
+                order = order[np.lexsort((classes[order], steps[order]))]
             for number, member in members.items():
-                if (chosen := member & measured).any():
+                if len(chosen := order[member[order]]):
                     if (name, number) not in self._tests:
                         self._tests[name, number] = RankTest(name, number)
-                        opened.append(steps[chosen.argmax()])
-                    work.append((self._tests[name, number], values, chosen))
+                        opened.append(steps[chosen[0]])
+                    work.append((self._tests[name, number], means, classes, chosen))
         tests = known + np.searchsorted(np.sort(opened), steps, side="right")
         return [
             alert
-            for test, values, chosen in work
-            for alert in test.update(values[chosen], steps[chosen], tests[chosen], self._alpha)
+            for test, means, classes, chosen in work
+            for alert in test.update(
+                means[chosen], classes[chosen], steps[chosen], tests[chosen], self._alpha
+            )
         ]

@@ -1,11 +1,5 @@
-"""Detect changes in how common each feature is.
+"""Detect changes in how common each feature is, in the whole run and in each slice."""
 
-If nothing changes, the prompt groups seen so far could have come in any order, so a step's groups are a
-random draw from them. Each feature bets against that at several odds and levels, and a CUSUM keeps the
-winnings of the best stretch that ends now. See docs/method.md.
-"""
-
-import math
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,52 +7,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gapwatch.arrays import Bools, Bytes, Ints, Words
+from gapwatch.arrays import Bools, Bytes, Floats, Ints, Words
 from gapwatch.detect import alerts
 from gapwatch.detect.alerts import LEAST_THRESHOLD, Alert, log_mean_exp, threshold
-from gapwatch.detect.levels import ANY, LEVELS, level_table
+from gapwatch.detect.bets import TEST, Singles, patience, restart, settle, stake_table
+from gapwatch.detect.levels import LEVELS, level_table
 from gapwatch.features import kinds
 from gapwatch.features.extract import Postings
-from gapwatch.jit import inline, kernel, popcount
+from gapwatch.features.lexer import LONGEST_SPAN
+from gapwatch.jit import inline, popcount, prefetch, tight_kernel
 from gapwatch.layout import Layout
 from gapwatch.slices import WHOLE
 
 U = np.uint64
-Singles = NDArray[np.float32]
-
-_TILTS = np.log([1.6, 3.5, 12.0, 150.0]).astype(np.float32)  # the log odds ratios that are bet on
-_BETS = len(_TILTS)
-_GRID = 4096
-
-
-def _stakes() -> Singles:
-    """What a bet costs per group, at [int(sqrt(rate) * _GRID), rise or fall, bet], rounded against it."""
-    edges = np.minimum(np.arange(_GRID + 2) / _GRID, 1)[:, None] ** 2
-    rise, fall = np.log1p(edges[1:] * np.expm1(_TILTS)), np.log1p(edges[:-1] * np.expm1(-_TILTS))
-    return np.stack([rise, fall], axis=1).astype(np.float32)
-
 
 _FAMILY = np.full(kinds.KIND_BITS + 1, alerts.STRUCTURE)
 _FAMILY[[kinds.WORD, kinds.CODE]] = alerts.WORDS
 _FAMILY[[kinds.PHRASE, kinds.CODE_PAIR]] = alerts.PAIRS
 _FAMILY[kinds.PROMPT] = alerts.PROMPTS
 
-_TEST = np.dtype(
-    [
-        ("since", "i4"),  # the first step of the current stretch
-        ("next", "i4"),  # the first step that the bets have not yet seen
-        ("sightings", "i4"),
-        ("slice", "i2"),
-        ("family", "i1"),
-        ("new", "f4", LEVELS),  # this step's sum at each level
-        ("total", "f4", LEVELS),
-        ("rise", "f4", LEVELS * _BETS),
-        ("fall", "f4", LEVELS * _BETS),
-    ],
-    align=True,
-)
 _TESTS, _KEYS, _NAME_BYTES = range(3)
 _SEEN_ONCE = 1 << 62
+_TEST_BYTES = TEST.itemsize
+_AHEAD = 12  # how far ahead of its use memory is asked for
 
 
 class _State(NamedTuple):
@@ -69,245 +40,213 @@ class _State(NamedTuple):
     due: NDArray[np.int32]  # the step at which to look at a test even if its feature stays away
     labels: Words  # for each test, the feature's key and the span of its name in `names`
     names: Bytes
+    queue: Ints  # scratch
+    raised: Floats  # the last step's alerts, as rows of (test, sign, since, log evidence)
     sizes: Ints
-    family_sizes: Ints
-    sightings: Ints  # of each family's tests
+    families: Ints  # for each family, its tests and their sightings
+    seen: Floats  # [step, slice, level]: the groups before that step
+    levels: Singles
+    stakes: Singles
 
 
 class PrevalenceDetector:
     def __init__(self, alpha: float) -> None:
         self._alpha = alpha
         self._next = 0
-        self._levels: Singles | None = None
-        self._stakes = _stakes()
-        self._seen = np.zeros((1, 1, LEVELS))  # [step, slice, level]: the groups before that step
         self._state = _State(
-            np.zeros((1 << 12, 2), U),
-            np.zeros(0, _TEST),
-            np.zeros(0, np.int32),
-            np.zeros((0, 2), U),
-            np.zeros(0, np.uint8),
-            np.zeros(3, np.int64),
-            np.zeros(alerts.FAMILIES, np.int64),
-            np.zeros(alerts.FAMILIES, np.int64),
+            table=np.zeros((1 << 12, 2), U),
+            tests=np.zeros(0, TEST),
+            due=np.zeros(0, np.int32),
+            labels=np.zeros((0, 2), U),
+            names=np.zeros(0, np.uint8),
+            queue=np.zeros(0, np.int64),
+            raised=np.zeros((0, 4)),
+            sizes=np.zeros(3, np.int64),
+            families=np.zeros((alerts.FAMILIES, 2), np.int64),
+            seen=np.zeros((1, 1, LEVELS)),
+            levels=np.zeros((0, 0, LEVELS), np.float32),
+            stakes=stake_table(),
         )
 
     @property
     def features(self) -> int:
-        return int(self._state.sizes[_TESTS] - self._state.family_sizes[alerts.SLICED])
+        return int(self._state.sizes[_TESTS] - self._state.families[alerts.SLICED, 0])
 
     def update(
         self, first: int, layout: Layout, postings: Postings, has_text: Bools, slices: Ints
     ) -> list[Alert]:
-        """Take in whole steps, from the logged step `first` on. A group larger than a block is judged by its first block."""
-        first_block = layout.block_of_group[:-1]
-        sizes = np.add.reduceat(has_text.astype(np.int64), layout.row_of_block[:-1])[first_block]
-        starts, stops = postings.ends[first_block], postings.ends[first_block + 1]
-        self._seen = _grown(self._seen, (first + len(layout.steps) + 1, slices.max() + 1, LEVELS))
-        self._seen[self._next + 1 : first + 1] = self._seen[self._next]  # steps without text
-        self._next = first + len(layout.steps)
+        """Take in whole steps, from the logged step `first` on. A group is judged by its first block."""
+        block = layout.block_of_group[:-1]
+        sizes = np.add.reduceat(has_text.astype(np.int64), layout.row_of_block[:-1])[block]
+        groups = np.stack([postings.ends[block], postings.ends[block + 1], sizes], axis=1)
+        seen = _grown(self._state.seen, (first + len(layout.steps) + 1, slices.max() + 1, LEVELS))
+        seen[self._next + 1 : first + 1] = seen[self._next]  # steps without text
+        self._next, self._state = first + len(layout.steps), self._state._replace(seen=seen)
         found: list[Alert] = []
-        for step, (a, b) in enumerate(pairwise(layout.group_of_step), first):
-            if self._levels is None and sizes[a:b].any():
-                self._levels = level_table(int(np.median(sizes[a:b][sizes[a:b] > 0])))
-            if self._levels is not None:
-                self._reserve(int(stops[b - 1] - starts[a]) * slices.shape[1])
-                groups = starts[a:b], stops[a:b], sizes[a:b], slices[a:b]
-                tables = self._levels, self._stakes, self._seen
-                raised, scores = _step(*self._state, *postings[1:], *groups, *tables, step, self._alpha)
-                found += map(partial(self._alert, step), raised.tolist(), scores.tolist())
+        for step, (a, b) in enumerate(pairwise(layout.group_of_step.tolist()), first):
+            if not len(self._state.levels) and sizes[a:b].any():
+                usual = int(np.median(sizes[a:b][sizes[a:b] > 0]))
+                self._state = self._state._replace(levels=level_table(usual))
+            self._reserve(int(groups[b - 1, 1] - groups[a, 0]) * slices.shape[1])
+            count = _step(self._state, postings, groups[a:b], slices[a:b], step, self._alpha)
+            found += map(partial(self._alert, step), self._state.raised[:count].tolist())
         return found
 
-    def _alert(self, step: int, raised: list[int], log_evidence: float) -> Alert:
-        test, slice_, sign, since = raised
+    def _alert(self, step: int, raised: list[float]) -> Alert:
+        test, sign, since = map(int, raised[:3])
         key, span = self._state.labels[test].tolist()
-        spelling = self._state.names[span >> 8 : (span >> 8) + (span & 255)].tobytes()
-        return Alert(kinds.name(key, spelling), key, slice_, sign, since, step, log_evidence)
+        name = kinds.name(key, self._state.names[span >> 8 : (span >> 8) + (span & 255)].tobytes())
+        return Alert(name, key, int(self._state.tests["slice"][test]), sign, since, step, raised[3])
 
     def _reserve(self, more: int) -> None:
         """Make room for the worst case. Pages that stay untouched cost no memory."""
-        table, tests, due, labels, names, sizes, *_ = state = self._state
-        if sizes[_KEYS] + more > 0.7 * len(table):
-            table = _rehashed(table, 1 << int(2.5 * (sizes[_KEYS] + more)).bit_length())
-        room = sizes[_TESTS] + more
+        state = self._state
+        tests, keys, name_bytes = state.sizes.tolist()
+        if keys + more > 0.7 * len(state.table):
+            table = np.zeros((1 << (2 * (keys + more)).bit_length(), 2), U)
+            _rehash(state.table, table)
+            state = state._replace(table=table)
+        if tests + more + _AHEAD >= len(state.tests):
+            room = 2 * (tests + more + _AHEAD)
+            state = state._replace(
+                tests=_grown(state.tests, (room,), tests),
+                due=_grown(state.due, (room,), tests),
+                labels=_grown(state.labels, (room, 2), tests),
+                queue=np.zeros(2 * room, np.int64),
+                raised=np.zeros((2 * room, 4)),
+            )
         self._state = state._replace(
-            table=table,
-            tests=_grown(tests, (room,), sizes[_TESTS]),
-            due=_grown(due, (room,), sizes[_TESTS]),
-            labels=_grown(labels, (room, 2), sizes[_TESTS]),
-            names=_grown(names, (sizes[_NAME_BYTES] + 255 * more,), sizes[_NAME_BYTES]),
+            names=_grown(state.names, (name_bytes + LONGEST_SPAN * more,), name_bytes)
         )
 
 
 def _grown(array: NDArray[Any], least: tuple[int, ...], used: int | None = None) -> NDArray[Any]:
     if all(need <= have for need, have in zip(least, array.shape, strict=True)):
         return array
-    length = len(array) if least[0] <= len(array) else 4 * least[0]
-    bigger = np.zeros((length, *np.maximum(least[1:], array.shape[1:]).astype(int)), array.dtype)
+    length = len(array) if least[0] <= len(array) else 2 * least[0]
+    bigger = np.zeros((length, *map(max, least[1:], array.shape[1:])), array.dtype)
     bigger[tuple(slice(n) for n in array[:used].shape)] = array[:used]
     return bigger
 
 
 @inline
+def _home(table: Words, key: np.uint64) -> np.uint64:
+    return (key >> U(24)) & U(len(table) - 1)
+
+
+@inline
 def _slot(table: Words, key: np.uint64) -> np.uint64:
-    last = U(len(table) - 1)
-    slot = (key >> U(24)) & last
+    slot = _home(table, key)
     while table[slot, 0] != key and table[slot, 0] != 0:
-        slot = (slot + U(1)) & last
+        slot = (slot + U(1)) & U(len(table) - 1)
     return slot
 
 
-@kernel
-def _rehashed(table: Words, size: int) -> Words:
-    bigger = np.zeros((size, 2), U)
+@tight_kernel
+def _rehash(table: Words, bigger: Words) -> None:
     for i in range(len(table)):
         if table[i, 0]:
             slot = _slot(bigger, table[i, 0])
             bigger[slot, 0], bigger[slot, 1] = table[i, 0], table[i, 1]
-    return bigger
 
 
 @inline
-def _cell(total: float, groups: float) -> np.uint64:
-    return U(
-        min(math.sqrt(np.float32(total) / np.float32(max(groups, 1))), np.float32(1)) * np.float32(_GRID)
-    )
-
-
-@inline
-def _rate(old: float, before: float, new: float, groups: float) -> float:
-    """The rate among the groups so far, averaged over a step's groups arriving in any order."""
-    middle = 1 / (before + (groups + 1) / 2)
-    weight = middle * (
-        1 + ((groups - 1) / 2 * middle) ** 2 / 3
-    )  # the mean of 1 / (before + 1, 2, ... groups)
-    return old * weight + new / max(groups, 1) * (1 - before * weight)
-
-
-@inline
-def _bet(test: Any, stakes: Singles, seen: NDArray[np.float64], step: int) -> tuple[float, float]:
-    """Settle the bets up to and including `step`. Return the best rise and the best fall."""
-    zero = best_rise = best_fall = np.float32(0)
+def _sight(state: _State, index: int, sighting: int) -> None:
+    """Count a group in which a test's feature was seen. `sighting` packs its step, size and carriers."""
+    test = state.tests[U(index)]
+    state.due[U(index)] = sighting >> 16
+    state.families[U(test.family), 1] += 1
+    test.sightings += 1
     for level in range(LEVELS):
-        new, old = test.new[level], test.total[level]
-        if new + old == 0:
+        test.new[level] += state.levels[U(sighting >> 8 & 255), U(sighting & 255), level]
+
+
+@inline
+def _admit(state: _State, postings: Postings, i: int, slice_: int, first: int, step: int) -> int:
+    """Set up a test for posting i's feature, and replay its `first` sighting."""
+    index, used = state.sizes[_TESTS], state.sizes[_NAME_BYTES]
+    test, key = state.tests[index], postings.keys[i]
+    test.slice, test.next = slice_, first >> 16
+    test.family = _FAMILY[key & U(kinds.KIND_BITS)] if slice_ == WHOLE else alerts.SLICED
+    _sight(state, index, first)
+    if test.next < step:
+        settle(test, state.stakes, state.seen, first >> 16)
+    start, length = np.int64(postings.spans[i] >> U(8)), np.int64(postings.spans[i] & U(255))
+    for j in range(length):
+        state.names[used + j] = postings.text[start + j]
+    state.labels[index, 0], state.labels[index, 1] = key, used << 8 | length
+    state.sizes[_TESTS], state.sizes[_NAME_BYTES] = index + 1, used + length
+    state.families[test.family, 0] += 1
+    return int(index)
+
+
+@inline
+def _take_group(
+    state: _State, postings: Postings, start: int, stop: int, n: int, slice_: int, step: int
+) -> None:
+    table, queue, keys, queued = state.table, state.queue, postings.keys, 0
+    salt = U(slice_) * U(0x9E3779B97F4A7C15) << U(6)
+    # Three passes, so that each can ask for the next one's memory.
+    for i in range(start, stop):
+        queue[U(queued)] = i
+        queued += (slice_ == WHOLE) | (_FAMILY[keys[U(i)] & U(kinds.KIND_BITS)] < alerts.PAIRS)
+    for q in range(min(queued, _AHEAD)):
+        prefetch(table, 16 * _home(table, keys[queue[q]] ^ salt))
+    known = 0
+    for q in range(queued):
+        if q + _AHEAD < queued:
+            prefetch(table, 16 * _home(table, keys[U(queue[U(q + _AHEAD)])] ^ salt))
+        i = queue[U(q)]
+        sighting = n << 8 | min(popcount(postings.masks[U(i)]), n)
+        slot = _slot(table, keys[U(i)] ^ salt)
+        index: Any = np.int64(table[slot, 1])
+        if table[slot, 0] == 0:
+            table[slot, 0], table[slot, 1] = keys[U(i)] ^ salt, _SEEN_ONCE + (step << 16 | sighting)
+            state.sizes[_KEYS] += 1
             continue
-        origin = seen[U(test.since), U(test.slice), level]
-        settled = seen[U(test.next), U(test.slice), level] - origin
-        before = seen[U(step), U(test.slice), level] - origin
-        now = seen[U(step + 1), U(test.slice), level] - origin
-        absent, groups = np.float32(before - settled), np.float32(now - before)
-        # The rate sank while the feature was away. Each side pays the end that is worse for it.
-        high, low, cell = _cell(old, settled), _cell(old, before), _cell(_rate(old, before, new, groups), 1)
-        for bet in range(_BETS):
-            i, gain = level * _BETS + bet, _TILTS[bet] * new
-            rise = (
-                max(test.rise[i] - absent * stakes[high, 0, bet], zero) + gain - groups * stakes[cell, 0, bet]
-            )
-            fall = test.fall[i] - absent * stakes[low, 1, bet] - gain - groups * stakes[cell, 1, bet]
-            test.rise[i], test.fall[i] = max(rise, zero), max(fall, zero)
-            best_rise, best_fall = max(best_rise, rise), max(best_fall, fall)
-        test.new[level], test.total[level] = 0, old + new
-    test.next = step + 1
-    return best_rise, best_fall
+        if index >= _SEEN_ONCE:
+            index = table[slot, 1] = _admit(state, postings, i, slice_, index - _SEEN_ONCE, step)
+        prefetch(state.tests, index * _TEST_BYTES + 16)
+        queue[U(known)] = index << 16 | sighting
+        known += 1
+    for q in range(known):
+        _sight(state, queue[U(q)] >> 16, step << 16 | queue[U(q)] & 0xFFFF)
 
 
-@kernel
-def _step(
-    table: Words,
-    tests: Any,
-    due: NDArray[np.int32],
-    labels: Words,
-    names: Bytes,
-    sizes: Ints,
-    family_sizes: Ints,
-    sightings: Ints,
-    keys: Words,
-    masks: Words,
-    spans: Words,
-    text: Bytes,
-    starts: Ints,
-    stops: Ints,
-    group_sizes: Ints,
-    slices: Ints,
-    levels: Singles,
-    stakes: Singles,
-    seen: NDArray[np.float64],
-    step: int,
-    alpha: float,
-) -> tuple[Ints, NDArray[np.float64]]:
-    """Take in one step. Return rows of (test, slice, sign, since) for its alerts, and their log evidence."""
+@tight_kernel
+def _step(state: _State, postings: Postings, groups: Ints, slices: Ints, step: int, alpha: float) -> int:
+    """Take in one step, whose groups are rows of (first posting, end, size). Return its number of alerts."""
+    seen, queue, raised = state.seen, state.queue, state.raised
     for slice_ in range(seen.shape[1]):
         for level in range(LEVELS):
             seen[step + 1, slice_, level] = seen[step, slice_, level]
-    for group in range(len(starts)):
-        n = group_sizes[group]
-        for slice_ in slices[group]:
-            if slice_ < 0 or n == 0:
-                continue
-            for level in range(LEVELS):
-                seen[step + 1, slice_, level] += levels[n, n, level] > 0
-            salt = U(slice_) * U(0x9E3779B97F4A7C15) << U(6)
-            for i in range(starts[group], stops[group]):
-                key = keys[U(i)]
-                family = _FAMILY[key & U(kinds.KIND_BITS)]
-                if slice_ != WHOLE and family >= alerts.PAIRS:
-                    continue
-                k = min(popcount(masks[U(i)]), n)
-                slot = _slot(table, key ^ salt)
-                if table[slot, 0] == 0:
-                    table[slot, 0], table[slot, 1] = key ^ salt, _SEEN_ONCE + (step << 16 | n << 8 | k)
-                    sizes[_KEYS] += 1
-                    continue
-                if table[slot, 1] >= _SEEN_ONCE:
-                    first, index = np.int64(table[slot, 1]) - _SEEN_ONCE, sizes[_TESTS]
-                    table[slot, 1] = index
-                    test = tests[index]
-                    test.slice, test.family = slice_, family if slice_ == WHOLE else alerts.SLICED
-                    test.next = first >> 16
-                    for level in range(LEVELS):
-                        test.new[level] = levels[first >> 8 & 255, first & 255, level]
-                    if test.next < step:
-                        _bet(test, stakes, seen, np.int64(test.next))
-                    start, length = np.int64(spans[i] >> U(8)), np.int64(spans[i] & U(255))
-                    for j in range(length):
-                        names[sizes[_NAME_BYTES] + j] = text[start + j]
-                    labels[index, 0], labels[index, 1] = key, sizes[_NAME_BYTES] << 8 | length
-                    sizes[_NAME_BYTES] += length
-                    sizes[_TESTS] += 1
-                    family_sizes[test.family] += 1
-                    sightings[test.family] += 1
-                    test.sightings = 1
-                test = tests[table[slot, 1]]
-                due[table[slot, 1]] = step
-                sightings[test.family] += 1
-                test.sightings += 1
+    for group in range(len(groups)):
+        n = groups[group, 2]
+        for axis in range(slices.shape[1]):
+            slice_ = slices[group, axis]
+            if slice_ >= 0 and n:
                 for level in range(LEVELS):
-                    test.new[level] += levels[U(n), U(k), level]
+                    seen[step + 1, slice_, level] += state.levels[n, n, level] > 0
+                _take_group(state, postings, groups[group, 0], groups[group, 1], n, slice_, step)
 
-    queue, queued = np.empty(sizes[_TESTS] + 1, np.int32), 0
-    for index in range(sizes[_TESTS]):
+    queued = count = 0
+    for index in range(state.sizes[_TESTS]):
         queue[U(queued)] = index
-        queued += due[index] <= step
-    raised, scores, count = np.empty((queued, 4), np.int64), np.empty(queued), 0
-    for index in queue[:queued]:
-        test = tests[U(index)]
-        rise, fall = _bet(test, stakes, seen, step)
-        score, limit = 0.0, LEAST_THRESHOLD
-        if max(rise, fall) > limit:
+        queued += state.due[U(index)] <= step
+    for q in range(queued):
+        for offset in range(0, _TEST_BYTES + 63, 64):
+            prefetch(state.tests, queue[U(min(q + _AHEAD // 2, queued - 1))] * _TEST_BYTES + offset)
+        index = queue[U(q)]
+        test = state.tests[U(index)]
+        rise, fall = settle(test, state.stakes, seen, step)
+        if max(rise, fall) > LEAST_THRESHOLD:
             # Half of a family's level is shared equally, and half by how often each feature is seen.
-            share = (1 / family_sizes[test.family] + test.sightings / sightings[test.family]) / 2
-            score, limit = log_mean_exp(test.rise, test.fall, max(rise, fall)), threshold(alpha, step, share)
-        if score >= limit:
-            raised[count, 0], raised[count, 1], raised[count, 3] = index, test.slice, test.since
-            raised[count, 2], scores[count] = 1 if rise > fall else -1, score
-            count += 1
-            test.since = step + 1
-            test.total[:], test.rise[:], test.fall[:] = 0, 0, 0
-        # Look again when a silence would have been worth about three nats.
-        groups = seen[step + 1, test.slice, ANY] - seen[test.since, test.slice, ANY]
-        per_step = (
-            -stakes[_cell(test.total[ANY], groups), 1, _BETS - 1] * groups / max(step + 1 - test.since, 1)
-        )
-        due[index] = step + 1 + int(3 / max(per_step, 1e-6))
-    return raised[:count], scores[:count]
+            share = (1 / state.families[test.family, 0] + test.sightings / state.families[test.family, 1]) / 2
+            score = log_mean_exp(test.rise, test.fall, max(rise, fall))
+            if score >= threshold(alpha, step, share):
+                raised[count, 0], raised[count, 1] = index, 1 if rise > fall else -1
+                raised[count, 2], raised[count, 3] = test.since, score
+                count += 1
+                restart(test, step + 1)
+        state.due[U(index)] = step + 1 + patience(test, state.stakes, seen, step)
+    return count

@@ -125,7 +125,7 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
     rose, since = shift.alert.sign > 0, shift.alert.since
     common = history.groups(shift.onset, len(layout.steps)) if rose else history.groups(since, shift.onset)
     asked, shares = history.prompt_of_group[common], track.values[common]
-    carrying, all_prompts = (np.count_nonzero(np.bincount(asked[x])) for x in (shares > 0, shares >= 0))
+    carrying, all_prompts = (int(np.count_nonzero(np.bincount(asked[x]))) for x in (shares > 0, shares >= 0))
     window = (
         (shift.onset, alert_at + 1) if rose else (max(since, 2 * shift.onset - alert_at - 2), shift.onset)
     )
@@ -134,8 +134,8 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
         event,
         alert_step=int(layout.steps[alert_at]),
         where=history.slicer.where(habit.slice),
-        prompts=int(carrying),
-        prompt_share=float(carrying / max(all_prompts, 1)),
+        prompts=carrying,
+        prompt_share=carrying / max(all_prompts, 1),
         rewarded=payoff.rewarded,
         payoff=payoff.interval,
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapwatch.arrays import Bools, Ints
+from gapwatch.arrays import Bools, Floats, Ints
 from gapwatch.events.history import History
 from gapwatch.findings import Role
 
@@ -46,9 +46,9 @@ def choose(carried: Bools, start: int, stop: int, history: History, *, later: bo
     return [Choice(role, row, _sibling(row, carried, history)) for role, row in chosen]
 
 
-def _gain(rows: Ints, history: History) -> Ints:
+def _gain(rows: Ints, history: History) -> Floats:
     group = history.layout.group_holding_row[rows]
-    return np.nan_to_num(history.reward[rows] - history.group_reward[group])
+    return np.asarray(np.nan_to_num(history.reward[rows] - history.group_reward[group]))
 
 
 def _sibling(row: int, carried: Bools, history: History) -> int | None:

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from gapwatch.arrays import Floats, Words
+from gapwatch.arrays import Floats, Ints, Words
 from gapwatch.events import bits
 from gapwatch.events.history import History
 from gapwatch.events.payoff import Payoff
@@ -89,36 +89,31 @@ def _precedence(candidate: Candidate) -> tuple[float, str, int]:
 
 def _credit(habit: Habit, candidates: list[Candidate], history: History) -> None:
     """Record the share of each shift that the habit accounts for."""
+    number, since, onset, horizon = np.array([c.shift.frame for c in candidates]).T
+    moved = np.array([c.after - c.before for c in candidates])
+    numbers, row = np.unique(number, return_inverse=True)
+    scopes = [history.scope(n) for n in numbers.tolist()]
+    sums = np.array([history.running_shares(habit.carriers, scope)[0] for scope, _ in scopes])
+    counts = np.array([counts for _, counts in scopes])
+
+    def level(start: Ints, stop: Ints) -> Floats:
+        start, stop = np.clip([start, stop], 0, len(history.layout.steps))
+        with np.errstate(invalid="ignore"):
+            return np.asarray((sums[row, stop] - sums[row, start]) / (counts[row, stop] - counts[row, start]))
 
     @cache
-    def sums(number: int) -> Floats:
-        return history.running_shares(habit.carriers, history.scope(number)[0])
+    def slope(key: int) -> float:
+        return bits.association(habit.carriers, carriers[key], history.scope(WHOLE)[0], history.strata)[0]
 
-    everything = history.scope(WHOLE)[0]
-    slopes: dict[int, float] = {}
-    for candidate in candidates:
-        number, moved = candidate.shift.alert.slice, candidate.after - candidate.before
-        before, after = candidate.shift.levels(sums(number), history.scope(number)[1])
-        if not moved or abs(after - before) < 0.1 * abs(moved):
-            continue
-        if candidate.key not in slopes:
-            slopes[candidate.key], _ = bits.association(
-                habit.carriers, candidate.carriers, everything, history.strata
-            )
-        if (share := slopes[candidate.key] * (after - before) / moved) > 0:
+    carriers = {c.key: c.carriers for c in candidates}
+    push = (level(onset, horizon) - level(since, onset)) / np.where(moved == 0, np.nan, moved)
+    swept = np.abs(level(onset + 1, onset + 3) - level(onset - 3, np.maximum(onset - 1, 1))) >= SWEEP
+    for i in np.flatnonzero(np.abs(push) >= 0.1).tolist():
+        candidate = candidates[i]
+        # What vanishes as a habit sweeps through was crowded out, though few siblings can show it.
+        crowded_out = swept[i] and candidate.shift.alert.sign < 0 and not candidate.payoff.rewarded
+        if (share := 1.0 if crowded_out else slope(candidate.key) * float(push[i])) > 0:
             candidate.explained[habit] = share
-        if candidate.shift.alert.sign < 0 and not candidate.payoff.rewarded:
-            # What vanishes as a habit sweeps through was crowded out, though few siblings can show it.
-            onset, (shares, counts) = candidate.shift.onset, (sums(number)[0], history.scope(number)[1])
-            edges = [
-                max(onset - 3, 0),
-                max(onset - 1, 1),
-                min(onset + 1, len(counts) - 2),
-                min(onset + 3, len(counts) - 1),
-            ]
-            early, _, late = np.diff(shares[edges]) / np.maximum(np.diff(counts[edges]), 1)
-            if abs(late - early) >= SWEEP:
-                candidate.explained[habit] = 1.0
 
 
 def _cause(candidate: Candidate, history: History) -> Habit | None:

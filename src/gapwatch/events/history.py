@@ -95,7 +95,7 @@ class History:
         """Each group's share of carriers; NaN outside the slice, or without text."""
         carried, within = (bits.unpack(rows, len(self.rows)) for rows in (carriers, self.scope(number)[0]))
         with np.errstate(invalid="ignore"):
-            return self.layout.group_sums((carried & within) * 1.0) / self.layout.group_sums(within * 1.0)
+            return self.layout.group_sums(carried & within) / self.layout.group_sums(within)
 
     def groups(self, start: int, stop: int) -> slice:
         """The groups of the logged steps start:stop."""

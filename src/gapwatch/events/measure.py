@@ -83,7 +83,7 @@ def _turns(alerts: list[Alert], track: Track) -> list[Shift]:
 
 
 def _change(shift: Shift, end: int, track: Track, history: History) -> Change:
-    """`after` is the level that the movement reached: by the alert, or late in the time until the next one."""
+    """`after` is the level that the movement reached: by the alert, or late on before the next one."""
     since, onset, steps = shift.alert.since, shift.onset, history.layout.steps
     before = history.mean(track.values, since, onset)
     reached = (
@@ -92,7 +92,7 @@ def _change(shift: Shift, end: int, track: Track, history: History) -> Change:
     )
     after = max((x for x in reached if x is not None), key=lambda x: shift.alert.sign * x, default=None)
     return Change(
-        direction="rise" if shift.alert.sign > 0 else "fall",
+        direction=shift.alert.direction,
         onset_step=int(steps[onset]),
         alert_step=int(steps[shift.alert.at]),
         before=float("nan") if before is None else before,

@@ -98,7 +98,7 @@ class Explainer:
         return kind
 
     def _survives(self, shift: Shift, group_values: Floats, kind: Ints) -> bool:
-        """A Mantel-Haenszel comparison, within each prompt that came on both sides and each kind otherwise."""
+        """A Mantel-Haenszel comparison: within each prompt that came on both sides, or else each kind."""
         groups = self._history.groups(shift.alert.since, shift.horizon)
         late = np.arange(groups.start, groups.stop) >= self._history.layout.group_of_step[shift.onset]
         known = ~np.isnan(group_values[groups])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,11 @@ class Shift:
         int  # the end of the stretch in which the change is clearest; the alert's own is flattered by luck
     )
     strength: float  # the log likelihood ratio of the change over that stretch
+
+    @cached_property
+    def frame(self) -> tuple[int, int, int, int]:
+        """The slice, and the steps that bound the stretches before and after."""
+        return self.alert.slice, self.alert.since, self.onset, self.horizon
 
     def levels(self, sums: Floats, counts: Floats) -> tuple[float, float]:
         """The means before the onset and from it to the horizon, given running sums and counts."""
@@ -45,7 +51,7 @@ def _fit(total: float, count: float) -> float:
 
 @inline
 def _score(sums: Floats, counts: Floats, start: int, split: int, stop: int, sign: int) -> float:
-    """The Bernoulli log likelihood ratio for a change in the given direction at `split`, averaged over views."""
+    """The log likelihood ratio for a change in this direction at `split`, averaged over views."""
     m, n, score = counts[split] - counts[start], counts[stop] - counts[split], 0.0
     for view in range(len(sums)):
         a, b = sums[view, split] - sums[view, start], sums[view, stop] - sums[view, split]

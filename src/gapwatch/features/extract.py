@@ -1,6 +1,6 @@
 """From a batch of rows to the rows that carry each feature."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ def extract(batch: pl.DataFrame, layout: Layout, custom: Sequence[CustomFeature]
     modes = np.array(list(texts), np.int64)
     tokens = np.empty((lexer.TOKENS_PER_BYTE * np.diff(offsets).max() + 1, 2), U)
     ends, found = _post(text, offsets, modes, layout.row_of_block, tokens, repetition)
-    return Postings(ends, *(np.ascontiguousarray(found[:, i]) for i in range(3)), text), repetition
+    return Postings(ends, found[:, 0].copy(), found[:, 1].copy(), found[:, 2].copy(), text), repetition
 
 
 def tokens_of(text: bytes, mode: int) -> Words:
@@ -57,15 +57,16 @@ def tokens_of(text: bytes, mode: int) -> Words:
     return tokens[: lex(np.frombuffer(text, np.uint8), 0, len(text), mode, tokens)]
 
 
-def marks(row: dict[str, str | None], keys: Words) -> tuple[str, list[tuple[int, int]]]:
+def marks(row: dict[str, str | None], keys: Set[int]) -> tuple[str, list[tuple[int, int]]]:
     """A row's whole text, and the ranges of characters where the features with these keys stand."""
-    whole, found = "", []
+    whole = ""
+    found: list[tuple[int, int]] = []
     for name in ("reasoning", "response", "tools"):
         if part := row[name]:
             whole += "\n\n" if whole else ""
             raw = part.encode()
-            tokens = tokens_of(raw, _MODES[name])
-            spans = tokens[np.isin(tokens[:, 0], keys), 1].astype(np.int64)
+            tokens = tokens_of(raw if keys else b"", _MODES[name])
+            spans = np.array([span for key, span in tokens.tolist() if key in keys], np.int64)
             starts_character = np.frombuffer(raw, np.uint8) & 0xC0 != 0x80
             character = len(whole) + np.concatenate([[0], np.cumsum(starts_character)])
             starts, stops = character[spans >> 8], character[(spans >> 8) + (spans & 255)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gapwatch.arrays import Bytes, Words
 from gapwatch.features import kinds
-from gapwatch.jit import inline, kernel
+from gapwatch.jit import inline, tight_kernel
 
 ANSWER, THOUGHT, TOOLS, LABELS, PROMPT = range(5)
 """How to read a text. LABELS is one ready-made feature a line."""
@@ -161,7 +161,7 @@ def _structure(text: Bytes, start: int, end: int, stop: int, keyword: np.uint64,
     return kinds.CALL if after == _PAREN else -1
 
 
-@kernel
+@tight_kernel
 def lex(text: Bytes, start: int, stop: int, mode: int, tokens: Words) -> int:
     """Fill `tokens` (rows of key and span) from text[start:stop], and return how many there are.
 

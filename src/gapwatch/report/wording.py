@@ -76,7 +76,11 @@ def title(event: Event) -> Sentence:
         verb = {"prompt": "mention", "slice": "have"}.get(family, "bring out")
         words = (f"The prompts changed: {'more' if rose else 'fewer'} of them {verb} ", name(text))
     else:
-        what = (f"{_DOING[family]} ", name(text)) if family in _DOING else ("showing ", name(feature))
+        what = (
+            (f"{_DOING[family]} ", name(event.quote or text))
+            if family in _DOING
+            else ("showing ", name(feature))
+        )
         if feature.startswith("reasoning:"):
             what += (" in its reasoning",)
         low, high = sorted((event.before, event.after))
