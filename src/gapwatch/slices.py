@@ -12,6 +12,8 @@ from gapwatch.run import SLICE
 MOST_VALUES = 16
 """A column with more values than this names things rather than sorting them."""
 
+STAGES = 4
+
 WHOLE = 0
 """The number of the slice that holds every row."""
 
@@ -64,3 +66,13 @@ class Slicer:
             self.dropped.add(name)
         found = values.replace_strict(numbers, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy()
         return np.where((start <= step_of) & (step_of < stop), found, -1)
+
+
+def stages(steps: Ints) -> Ints:
+    """For each row, which of the `STAGES` equal bands of logged steps it is in.
+
+    >>> stages(np.array([1, 1, 2, 3, 4, 50, 60, 70, 80])).tolist()
+    [0, 0, 0, 1, 1, 2, 2, 3, 3]
+    """
+    logged, place = np.unique(steps, return_inverse=True)
+    return place * STAGES // len(logged)

@@ -1,0 +1,1 @@
+"""Choose which rollouts to check, and say what the results show."""
