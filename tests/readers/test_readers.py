@@ -285,3 +285,56 @@ def test_thousands_separators_are_read_or_refused(tmp_path):
     path.write_text("step;reward;n\n1;0,5;1.200\n")
     with pytest.raises(InputError, match="ambiguous"):
         load(path)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_gives_the_same_rows_as_lines(tmp_path, indent):
+    path = tmp_path / "run.json"
+    path.write_text(json.dumps([*ROWS, 7], indent=indent))
+    table, source = load(path)
+    assert table.equals(load(ROWS)[0])
+    assert source.skipped == {"items that are not JSON objects": 1}
+    path.write_text(json.dumps(ROWS, indent=indent)[:-9])
+    with pytest.raises(InputError, match=r"run\.json: not valid JSON"):
+        load(path)
+
+
+def attempts(path, *spans, size=2):
+    rows = [
+        {"step": step, "prompt": "q", "response": str(attempt)}
+        for attempt, span in enumerate(spans)
+        for step in span
+        for _ in range(size)
+    ]
+    return write(path / "run.json", rows)
+
+
+@pytest.mark.parametrize("as_array", [False, True])  # an array of this size comes in several frames
+def test_a_resume_appended_to_one_file_replaces_the_steps_it_repeats(tmp_path, as_array):
+    path = attempts(tmp_path, range(1, 8), range(5, 7), range(3, 10), size=512)
+    if as_array:
+        path.write_text(f"[{','.join(path.read_text().splitlines())}]")
+    table, source = load(path)
+    assert table["step"].to_list() == [step for step in range(1, 10) for _ in range(512)]
+    assert "".join(table["response"][::512]) == "002222222"
+    assert source.skipped == {"rows left from before a resume": 7 * 512}
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [range(1, 5), range(1, 5), range(5, 9), range(5, 10)],  # two workers take turns
+        [range(1, 9), range(5, 9)],  # a second environment joins late
+        [range(1, 9), [4], range(9, 12)],  # a straggler
+    ],
+)
+def test_other_disorder_loses_no_rows(tmp_path, spans):
+    table, source = load(attempts(tmp_path, *spans))
+    assert (table.height, source.skipped) == (2 * sum(map(len, spans)), {})
+
+
+def test_a_stand_in_for_infinity_is_missing():
+    rewards = [*np.nan_to_num([np.inf, -np.inf]).tolist(), 1e30]
+    table, source = load([{"step": 1, "prompt": "q", "response": "a", "reward": r} for r in rewards])
+    assert table["reward"].to_list() == [None, None, 1e30]
+    assert list(source.skipped.values()) == [2]

@@ -16,6 +16,7 @@ from gapwatch.readers.files import KINDS, read_file, read_or_skip, suffix
 from gapwatch.readers.folders import drop_abandoned, is_evaluation, series_and_step
 from gapwatch.readers.frames import coalesce, from_pandas, from_records, in_slices
 from gapwatch.readers.log import Log, note, nothing_read, scratch, skip
+from gapwatch.readers.resumes import last_attempt, resume_steps
 
 FILE_NAME, ROW_ORDER = "file name", "row order"
 
@@ -75,6 +76,7 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
         named and not alone and _named_by_step(series, roles, source)
     )
     order, rows, unsorted = list(files), None, None
+    resumes: list[int] = []
     if by_name:
         _refuse_overlap({s.name: pl.Series(list(s.files.values())) for s in series}, series, source)
         order.sort(key=lambda file: files[file] or 0)
@@ -88,7 +90,9 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
         if all(before[-1] <= after[0] for before, after in pairwise(ranked)):
             order.sort(key=lambda file: steps[file][0] if len(steps[file]) else 0)
         every = pl.concat(steps[file] for file in order)
-        rows, unsorted = sum(map(len, ranked)), _unsorted(every, roles, source)
+        if len(files) == 1 and "episode" not in roles:
+            resumes = resume_steps(every)
+        rows, unsorted = len(every), None if resumes else _unsorted(every, roles, source)
 
     def frames() -> Iterator[pl.DataFrame]:
         for file in order:
@@ -97,7 +101,8 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
                     frame = frame.with_columns(pl.Series(FILE_NAME, [files[file]] * frame.height))
                 yield frame
 
-    return _log(coalesce(frames()), sample, roles, source, rows, unsorted)
+    kept = last_attempt(frames(), roles["step"], resumes, source) if resumes else frames()
+    return _log(coalesce(kept), sample, roles, source, rows, unsorted)
 
 
 def _survey(root: Path, files: Sequence[Path], source: Source) -> list[_Series]:

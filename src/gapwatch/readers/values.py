@@ -1,12 +1,12 @@
 """Numbers, steps and labels out of columns of any type."""
 
-import math
-
 import polars as pl
 
 from gapwatch.readers.frames import is_json
 
 THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d+)?\s*$"
+_LARGEST = 1e100
+"""Beyond this, a number stands in for infinity, as `nan_to_num` writes it, and its square would overflow."""
 _MISSING = ["", "-", "--", "n/a", "#n/a", "na", "<na>", "nan", "none", "null"]
 _TRUTH = dict.fromkeys(["true", "yes", "pass", "passed"], 1.0) | dict.fromkeys(
     ["false", "no", "fail", "failed"], 0.0
@@ -43,9 +43,11 @@ def numbers(column: pl.Series) -> tuple[pl.Series, int]:
             strays = int((found.is_null() & ~text.is_in(_MISSING)).sum())
     else:
         return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column)), column.count()
-    if column.dtype.is_integer() or math.isfinite(found.sum()):  # NaN and infinity both reach the sum
+    if column.dtype.is_integer() or found.abs().sum() <= _LARGEST:  # NaN and infinity both reach the sum
         return found, strays
-    return found.set(~found.is_finite().fill_null(True), None), strays + int(found.is_infinite().sum())
+    found = found.fill_nan(None)
+    infinite = (found.abs() > _LARGEST).fill_null(False)
+    return found.set(infinite, None), strays + int(infinite.sum())
 
 
 def steps(column: pl.Series) -> pl.Series:
