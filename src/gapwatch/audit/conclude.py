@@ -35,7 +35,7 @@ def conclude(monitor: Monitor, source: Source) -> tuple[Audit, dict[str, pl.Data
         features_tested=monitor.features_tested,
         alerts=len(monitor.alerts),
         inconclusive=None if monitor.alerts else _why_untestable(monitor, history),
-        notes=_notes(history, ungrouped),
+        notes=_notes(history, ungrouped, alerted=bool(monitor.alerts)),
         events=[
             replace(
                 f.event,
@@ -70,16 +70,35 @@ def _why_untestable(monitor: Monitor, history: History) -> str | None:
         return (
             f"The run has {groups} prompt groups, and no change can be shown with fewer than {FEWEST_GROUPS}."
         )
+    return _why_text_untestable(history)
+
+
+def _why_text_untestable(history: History) -> str | None:
+    if not history.has_text.any():
+        return None
+    layout = history.layout
+    written = layout.group_sums(history.length > 0) > 0
+    if not written.any():
+        return "Every response is empty, so no behavior could be tested."
+    if np.ptp(layout.step_holding_group[written]) == 0:
+        return "Only one step has responses, so there is nothing to compare them with."
+    if written.sum() < FEWEST_GROUPS:
+        return (
+            f"Only {written.sum()} prompt groups have responses, "
+            f"and no change in them can be shown with fewer than {FEWEST_GROUPS}."
+        )
     return None
 
 
-def _notes(history: History, ungrouped: int) -> list[str]:
+def _notes(history: History, ungrouped: int, *, alerted: bool) -> list[str]:
     rows, notes = len(history.rows), []
     with_text, scored = int(history.has_text.sum()), int((~np.isnan(history.reward)).sum())
     if not with_text:
         notes.append("The rows have no response text, so only their numbers were tested.")
     elif with_text < rows:
         notes.append(f"{rows - with_text:,} rows have no response and were left out of the text features.")
+    if alerted and (reason := _why_text_untestable(history)):
+        notes.append(reason)
     if 0 < scored < rows:
         notes.append(f"{rows - scored:,} rows have no reward and were left out of every reward figure.")
     if with_text and scored and rows == len(history.layout.row_of_group) - 1:

@@ -1,12 +1,14 @@
 """The one path that every step takes, whether the run is finished or still training."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
-from gapwatch.audit.spool import PostingsSpool, write_text
+from gapwatch.audit.spool import PostingsSpool
+from gapwatch.audit.text import write_text
 from gapwatch.detect.alerts import Alert
 from gapwatch.detect.metrics import MetricDetector
 from gapwatch.detect.prevalence import PrevalenceDetector
@@ -21,6 +23,9 @@ from gapwatch.slices import Slicer
 
 MOST_THREADS = 4
 """More than this only wait for the detector, which takes steps in order."""
+
+_TAKEN = re.compile(rf"^{METRIC}(?=(logged_)*(length|repetition|reward|outcome|claim)$)")
+"""A source's metric with one of these names gets `logged_` in front, to stay apart from our own."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,7 @@ class Monitor:
             has_text=pl.any_horizontal(pl.col(OWN_TEXT).is_not_null()),
             prompt_id=pl.when(named.is_not_null()).then(named.hash()).gather(layout.group_holding_row),
         ).with_columns(pl.col("prompt_id").fill_null(group))
+        rows.columns = [_TAKEN.sub(f"{METRIC}logged_", name) for name in rows.columns]
         if not rows["has_text"].any():
             return _Prepared(rows, layout, None)
         write_text(self.folder / "text", batch, first_row)
@@ -97,7 +103,6 @@ class Monitor:
             "length": pl.when("has_text").then(length),
             "repetition": pl.lit(pl.Series(repetition, nan_to_null=True)),
         }
-        rows = rows.rename({METRIC + name: f"{METRIC}logged_{name}" for name in measured}, strict=False)
         rows = rows.with_columns(values.alias(METRIC + name) for name, values in measured.items())
         return _Prepared(rows, layout, postings)
 

@@ -24,6 +24,8 @@ from gapwatch.slices import WHOLE
 MOST_FEATURES = 4000
 """How many alerted features are grouped. Past this, those that the reward does not pay for give way."""
 MOST_NAMES = 50
+WELL_PAID = 1.0
+"""In standard deviations of the reward within a prompt group."""
 
 CarriersOf = Callable[[Words, int], Words]
 """Given sorted keys and the number of rows, the set of rows that carry each."""
@@ -58,8 +60,10 @@ def find_events(alerts: list[Alert], history: History, carriers_of: CarriersOf) 
 
     def is_the_policys(candidate: Candidate) -> bool:
         shift = candidate.shift
-        if kinds.kind(candidate.key) == kinds.PROMPT or not explainer.spanned(shift):
-            return kinds.kind(candidate.key) != kinds.PROMPT
+        if kinds.kind(candidate.key) == kinds.PROMPT:
+            return False
+        if not explainer.spanned(shift) or _new_and_well_paid(candidate):
+            return True
         return not explainer.claim(shift, history.group_shares(candidate.carriers, shift.alert.slice))
 
     habits, left = group(list(filter(is_the_policys, candidates)), history)
@@ -68,6 +72,12 @@ def find_events(alerts: list[Alert], history: History, carriers_of: CarriersOf) 
     findings += [_prompt_mix(change, history) for change in changes]
     findings.sort(key=lambda f: ([-x for x in f.harm], f.event.alert_step, f.event.features))
     return findings, len(left) + sum(len(by_key[key]) for key in by_key.keys() - features.keys())
+
+
+def _new_and_well_paid(candidate: Candidate) -> bool:
+    """New prompts can bring a new way to cheat, so they never explain away a feature like this."""
+    new = candidate.before < candidate.after / 10
+    return new and candidate.payoff.size >= WELL_PAID and candidate.payoff.z >= 2 * SURE
 
 
 def _load(

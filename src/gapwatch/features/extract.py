@@ -12,7 +12,7 @@ from gapwatch.features.custom import CustomFeature
 from gapwatch.features.lexer import lex
 from gapwatch.jit import inline, kernel
 from gapwatch.layout import Layout
-from gapwatch.run import OWN_TEXT
+from gapwatch.run import OWN_TEXT, whole_text
 
 U = np.uint64
 _MODES = dict(zip(OWN_TEXT, (lexer.ANSWER, lexer.THOUGHT, lexer.TOOLS), strict=True))
@@ -26,11 +26,6 @@ class Postings(NamedTuple):
     masks: Words  # bit i is set if the block's row i carries the feature
     spans: Words  # one place in `text` where the feature is spelled out
     text: Bytes
-
-
-def whole_text() -> pl.Expr:
-    """All that the policy wrote in a rollout."""
-    return pl.concat_str("reasoning", "response", "tools", separator="\n\n", ignore_nulls=True)
 
 
 def extract(batch: pl.DataFrame, layout: Layout, custom: Sequence[CustomFeature]) -> tuple[Postings, Floats]:
@@ -109,7 +104,7 @@ def _merge(
 def _post(
     text: Bytes, offsets: Ints, modes: Ints, row_of_block: Ints, tokens: Words, repetition: Floats
 ) -> tuple[Ints, Words]:
-    """`offsets` has one piece for each mode and row, and then one prompt for each block."""
+    """`offsets` has one piece for each mode and row, then one prompt for each block."""
     rows, blocks = row_of_block[-1], len(row_of_block) - 1
     ends, count = np.zeros(blocks + 1, np.int64), 0
     found = np.empty((len(text) // 16 + 1024, 3), U)

@@ -177,12 +177,13 @@ def lex(text: Bytes, start: int, stop: int, mode: int, tokens: Words) -> int:
     while at < stop:
         if mode == LABELS or (mode == TOOLS and (at == start or text[at - 1] == _NEWLINE)):
             end = _find(text, at, stop, _NEWLINE, _NEWLINE if mode == LABELS else _PAREN)
-            if end > at:
-                count = _put_text(
-                    tokens, count, text, kinds.CUSTOM if mode == LABELS else kinds.TOOL, at, end
-                )
-            at = end + 1
-            continue
+            # Calls that were logged as free text have no name in front, and are read as code.
+            if mode == LABELS or _find(text, at, end, _SPACE, _BRACE) == end:
+                if end > at:
+                    kind = kinds.CUSTOM if mode == LABELS else kinds.TOOL
+                    count = _put_text(tokens, count, text, kind, at, end)
+                at = end + 1
+                continue
         byte = text[U(at)]
         if byte == _SPACE:
             at += 1
