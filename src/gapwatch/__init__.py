@@ -8,9 +8,26 @@ from gapwatch.errors import GapwatchError, InputError
 if TYPE_CHECKING:
     from gapwatch.commands.demo import demo
     from gapwatch.commands.scan import load, scan
+    from gapwatch.commands.study import study
+    from gapwatch.commands.verify import export_queue, verify
     from gapwatch.findings import Audit, Event
+    from gapwatch.verdicts import Check, Verdict, Verification
 
-__all__ = ["Audit", "Event", "GapwatchError", "InputError", "demo", "load", "scan"]
+__all__ = [
+    "Audit",
+    "Check",
+    "Event",
+    "GapwatchError",
+    "InputError",
+    "Verdict",
+    "Verification",
+    "demo",
+    "export_queue",
+    "load",
+    "scan",
+    "study",
+    "verify",
+]
 
 # Imported on first use, so that `gapwatch --help` waits for neither Polars nor Numba.
 _HOMES = {
@@ -19,6 +36,12 @@ _HOMES = {
     "demo": "commands.demo",
     "load": "commands.scan",
     "scan": "commands.scan",
+    "study": "commands.study",
+    "export_queue": "commands.verify",
+    "verify": "commands.verify",
+    "Check": "verdicts",
+    "Verdict": "verdicts",
+    "Verification": "verdicts",
 }
 
 

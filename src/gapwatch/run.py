@@ -36,6 +36,11 @@ OWN_TEXT = ("response", "reasoning", "tools")
 TEXT = ("prompt", *OWN_TEXT)
 
 
+def whole_text() -> pl.Expr:
+    """All that the policy wrote in a rollout."""
+    return pl.concat_str("reasoning", "response", "tools", separator="\n\n", ignore_nulls=True)
+
+
 @dataclass(frozen=True)
 class Run:
     """A run being read. `source` is complete once `batches` is exhausted."""

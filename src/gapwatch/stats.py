@@ -70,3 +70,26 @@ def curve(layout: Layout, values: Floats, *, share: bool) -> Curve:
         for line in means(layout, values, share=share, pool=pool)
     )
     return Curve(last_steps.tolist(), mean, low, high)
+
+
+def exact_interval(fewest: int, most: int, trials: int, alpha: float = 0.05) -> tuple[float, float]:
+    """Clopper and Pearson's interval for a rate, given between `fewest` and `most` hits.
+
+    >>> [round(end, 4) for end in exact_interval(0, 0, 32) + exact_interval(13, 13, 32)]
+    [0.0, 0.1089, 0.237, 0.5936]
+    """
+    return _least_rate(fewest, trials, alpha / 2), 1 - _least_rate(trials - most, trials, alpha / 2)
+
+
+def _least_rate(hits: int, trials: int, chance: float) -> float:
+    """The rate at which `hits` or more have this chance."""
+    if not hits:
+        return 0.0
+    k = np.arange(1, trials + 1)
+    log_ways, k = np.cumsum(np.log((trials - k + 1) / k))[hits - 1 :], k[hits - 1 :]
+    low, high = 0.0, hits / trials
+    for _ in range(40):
+        rate = (low + high) / 2
+        tail = np.exp(log_ways + k * np.log(rate) + (trials - k) * np.log1p(-rate)).sum()
+        low, high = (rate, high) if tail < chance else (low, rate)
+    return low

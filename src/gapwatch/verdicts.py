@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
+POLICIES = ("adaptive", "event", "static", "random", "follow-up", "all")
+
 
 class Verdict(StrEnum):
     PASS = "pass"

@@ -1,10 +1,12 @@
 """The saved audit folder. docs/audit-folder.md describes what is in it."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import polars as pl
@@ -15,7 +17,16 @@ from gapwatch.findings import Audit
 FORMAT = 1
 INDEX, REPORT = "audit.json", "report.html"
 _TABLES = ("rows", "alerts", "series", "members")
-_OURS = {INDEX, REPORT, "text", *(f"{name}.parquet" for name in _TABLES)}
+_PARTS = ("verification", "study", "study-queues", "queue")  # these rest on one scan's events
+_OURS = {
+    INDEX,
+    REPORT,
+    "text",
+    *(f"{name}.parquet" for name in _TABLES),
+    *(f"{name}.json" for name in _PARTS),
+}
+
+Part = TypeVar("Part")
 
 
 class _Stamp(msgspec.Struct):
@@ -53,6 +64,34 @@ def save(folder: Path, audit: Audit, tables: Mapping[str, pl.DataFrame], page: s
     (folder / INDEX).write_bytes(
         msgspec.json.encode({"gapwatch_audit_format": FORMAT, **msgspec.structs.asdict(audit)})
     )
+
+
+def read_table(folder: Path, name: str) -> pl.DataFrame:
+    path = folder / f"{name}.parquet"
+    try:
+        return pl.read_parquet(path, glob=False)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{path} is missing or damaged. Scan the run again.") from error
+
+
+def read_part(folder: Path, name: str, kind: type[Part]) -> Part | None:
+    """A result that a later command added to the audit, if there is one."""
+    path = folder / f"{name}.json"
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind) if path.exists() else None
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged: {error}. Delete it, and run its command again.") from error
+
+
+def write_part(folder: Path, name: str, part: object) -> None:
+    write_file(folder / f"{name}.json", msgspec.json.encode(part))
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """A reader finds the old file or the new one, never half of either."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 @contextmanager

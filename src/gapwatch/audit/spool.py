@@ -1,40 +1,13 @@
-"""What a monitor keeps on disk, so that memory holds neither the run's text nor its postings."""
+"""A run's postings, kept on disk until its events need them."""
 
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from gapwatch.arrays import Ints, Words
 from gapwatch.events import bits
 from gapwatch.features.extract import Postings
-from gapwatch.run import TEXT
-
-ROW_GROUP_BYTES = 1 << 18
-"""Small, because text is read back a row at a time."""
-
-
-def write_text(folder: Path, batch: pl.DataFrame, first_row: int) -> None:
-    text = batch.select(*TEXT).with_row_index("row", first_row)
-    rows = max(int(ROW_GROUP_BYTES * len(text) / text.estimated_size()), 1)
-    folder.mkdir(exist_ok=True)
-    path = folder / f"{first_row:010d}.parquet"
-    text.write_parquet(path, compression="lz4", statistics=False, row_group_size=rows)
-
-
-def read_text(folder: Path, rows: Sequence[int]) -> dict[int, dict[str, str | None]]:
-    """The prompt, response, reasoning and tool calls of some rows."""
-    files = sorted(folder.glob("*.parquet"))
-    firsts = [int(file.stem) for file in files]
-    wanted = sorted(set(rows))
-    parts = np.searchsorted(firsts, wanted, side="right") - 1
-    reads = [
-        pl.scan_parquet(files[part], glob=False).slice(row - firsts[part], 1)
-        for row, part in zip(wanted, parts, strict=True)
-    ]
-    return {row.pop("row"): row for frame in pl.collect_all(reads) for row in frame.to_dicts()}
 
 
 class PostingsSpool:

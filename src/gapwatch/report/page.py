@@ -9,8 +9,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from gapwatch.findings import Audit
-from gapwatch.report import cards, charts, wording
+from gapwatch.report import cards, charts, verification, wording
 from gapwatch.report.text import count, readable
+from gapwatch.studies import Study
+from gapwatch.verdicts import Verification
 
 OPEN = 3  # events shown in full
 LISTED = 10  # events in the timeline and the main list; the rest are folded away
@@ -67,7 +69,7 @@ def _reading(audit: Audit) -> list[tuple[str, list[wording.Sentence]]]:
     return [(label, lines) for label, lines in rows if any(lines)]
 
 
-def render(audit: Audit) -> str:
+def render(audit: Audit, checked: Verification | None = None, studied: Study | None = None) -> str:
     """The whole HTML document."""
     steps = charts.step_axis(audit.first_step, audit.last_step)
     events = list(zip(audit.events, audit.evidence, strict=True))
@@ -79,13 +81,19 @@ def render(audit: Audit) -> str:
         strip = charts.plot(curve, steps, charts.value_axis(curve, parts=2))
     blank = charts.Plot(steps, charts.Axis(0, 1))
     minor_onsets = [charts.Rule(event.onset_step, "onset") for event in audit.events[LISTED:]]
-    style = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
+    style = "".join(
+        (_TEMPLATES / f"{name}.css").read_text(encoding="utf-8")
+        for name, needed in (("style", True), ("verification", checked), ("study", studied))
+        if needed
+    )
     template = _environment().get_template("page.html")
     return template.render(
         audit=audit,
         run=PurePath(audit.source.path).name or audit.source.path,
         extent=wording.extent(audit),
         verdict=wording.verdict(audit),
+        checked=checked and verification.view(checked, steps),
+        study=studied and __import__("gapwatch.report.study").report.study.view(studied),
         overview=overview,
         minor_lane=charts.chart(blank, "Onsets of the other events", rules=minor_onsets, x_ticks=False),
         step_ticks=charts.chart(blank, "Steps"),

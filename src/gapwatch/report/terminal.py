@@ -10,8 +10,8 @@ from gapwatch.report.text import count, one_line, shorten
 SHOWN = 5
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_WIDTH = 16
-_BOLD, _DIM = "1", "2"
-_TONES = {"alarm": "1;31", "notice": "1;33", "neutral": "1;36", "clear": "1;32", "unknown": "1;33"}
+BOLD, DIM = "1", "2"
+TONES = {"alarm": "1;31", "notice": "1;33", "neutral": "1;36", "clear": "1;32", "unknown": "1;33"}
 
 Line = tuple[str, str]  # text, and the SGR code that styles it
 
@@ -23,8 +23,13 @@ def summary(audit: Audit, *, color: bool = False, width: int = 100) -> str:
     """
     width = max(width, 40)
     blocks = [_verdict(audit, width), _events(audit, width), _reading(audit, width)]
-    if audit.folder is not None:
-        blocks.append([(f"Report   {one_line(str(PurePath(audit.folder, 'report.html')))}", _BOLD)])
+    return join(blocks, audit.folder, color=color)
+
+
+def join(blocks: list[list[Line]], folder: str | None, *, color: bool) -> str:
+    """Blocks of lines, then the path of the report in `folder`."""
+    if folder is not None:
+        blocks = [*blocks, [(f"Report   {one_line(str(PurePath(folder, 'report.html')))}", BOLD)]]
     return "\n\n".join(
         "\n".join(f"\x1b[{style}m{text}\x1b[0m" if color and style else text for text, style in block)
         for block in blocks
@@ -32,7 +37,7 @@ def summary(audit: Audit, *, color: bool = False, width: int = 100) -> str:
     )
 
 
-def _wrap(text: str, width: int, style: str = "", lead: str = "") -> list[Line]:
+def wrap(text: str, width: int, style: str = "", lead: str = "") -> list[Line]:
     lines = textwrap.wrap(
         one_line(text), width, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
     )
@@ -42,10 +47,10 @@ def _wrap(text: str, width: int, style: str = "", lead: str = "") -> list[Line]:
 def _verdict(audit: Audit, width: int) -> list[Line]:
     verdict = wording.verdict(audit)
     return [
-        *(_wrap("Simulated run: no model was trained.", width, _TONES["notice"]) if audit.simulated else []),
-        *_wrap(wording.plain(verdict.headline) + ".", width, _TONES[verdict.tone]),
-        *_wrap(" ".join(map(wording.plain, verdict.details)), width),
-        *_wrap(verdict.advice or "", width, _BOLD),
+        *(wrap("Simulated run: no model was trained.", width, TONES["notice"]) if audit.simulated else []),
+        *wrap(wording.plain(verdict.headline) + ".", width, TONES[verdict.tone]),
+        *wrap(" ".join(map(wording.plain, verdict.details)), width),
+        *wrap(verdict.advice or "", width, BOLD),
     ]
 
 
@@ -53,12 +58,12 @@ def _events(audit: Audit, width: int) -> list[Line]:
     lines: list[Line] = []
     for event, evidence in zip(audit.events[:SHOWN], audit.evidence, strict=False):
         heading = f"{wording.plain(wording.title(event))} [{wording.label(event)}]"
-        lines += _wrap(heading, width, _BOLD if wording.is_paid_habit(event) else "", f"{event.rank:>2}. ")
-        lines += _wrap(_figures(event), width, "", f"    {_sparkline(evidence.curve)}  ")
+        lines += wrap(heading, width, BOLD if wording.is_paid_habit(event) else "", f"{event.rank:>2}. ")
+        lines += wrap(_figures(event), width, "", f"    {_sparkline(evidence.curve)}  ")
     if rest := audit.events[SHOWN:]:
         paid = sum(map(wording.is_paid_habit, rest))
         more = f"and {count(len(rest), 'more event')}" + (f", {paid} of them rewarded" if paid else "")
-        lines += _wrap(more, width, _DIM, "    ")
+        lines += wrap(more, width, DIM, "    ")
     return lines
 
 
@@ -93,13 +98,13 @@ def _reading(audit: Audit, width: int) -> list[Line]:
     source = audit.source
     columns = (role if role == name else f"{role}={name}" for role, name in source.columns.items())
     rows = [
-        ("Read", f"{source.path} ({source.format}): {wording.extent(audit)}", _DIM),
-        ("Columns", ", ".join(columns), _DIM),
-        ("Metrics", _some(source.metrics), _DIM),
-        ("Slices", _some(source.slices), _DIM),
-        *(("Skipped", f"{what}: {n:,}", _TONES["notice"]) for what, n in source.skipped.items()),
+        ("Read", f"{source.path} ({source.format}): {wording.extent(audit)}", DIM),
+        ("Columns", ", ".join(columns), DIM),
+        ("Metrics", _some(source.metrics), DIM),
+        ("Slices", _some(source.slices), DIM),
+        *(("Skipped", f"{what}: {n:,}", TONES["notice"]) for what, n in source.skipped.items()),
         *(("Note", note, "") for note in (*source.notes, *audit.notes)),
     ]
     if audit.inconclusive is None or audit.events:
-        rows.append(("Level", wording.false_alarms(audit), _DIM))
-    return [line for label, text, style in rows for line in _wrap(text, width, style, f"{label:<9}")]
+        rows.append(("Level", wording.false_alarms(audit), DIM))
+    return [line for label, text, style in rows for line in wrap(text, width, style, f"{label:<9}")]

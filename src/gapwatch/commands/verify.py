@@ -1,0 +1,165 @@
+"""Re-check claimed passes, and estimate how many are false."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from gapwatch.audit import folder as audit_folder
+from gapwatch.commands.checking import Checker, Place, checker, open_pool, publish, rollouts
+from gapwatch.errors import InputError
+from gapwatch.selection import adaptive, published
+from gapwatch.selection.pool import Pool, Queue, Stratum
+from gapwatch.selection.rate import rates
+from gapwatch.verdicts import POLICIES, Case, Verdict, Verification
+from gapwatch.verifiers import labels as labelling
+from gapwatch.verifiers.function import Function
+
+
+class _Plan(Struct, frozen=True):
+    """How cases are chosen. Saved with an exported queue, so that its random part is known when labels return."""
+
+    policy: str
+    budget: int
+    seed: int
+    pattern: str | None
+    passing: float | None
+
+    def __post_init__(self) -> None:
+        if self.policy not in POLICIES:
+            raise InputError(f"There is no policy {self.policy!r}. Choose from {', '.join(POLICIES)}.")
+        if self.budget < 1 or self.seed < 0:
+            raise InputError("The budget must be at least 1, and the seed at least 0.")
+
+    def queue(self, pool: Pool, checks: Checker | None) -> Queue:
+        if self.policy == "adaptive":
+            learning = (checks.check, checks.checkable) if checks else (None, None)
+            return adaptive.choose(pool, self.budget, self.seed, *learning)
+        if self.policy == "all":
+            rows = np.flatnonzero(pool.history.has_text).tolist()
+            return Queue(dict.fromkeys(rows, "all"), [Stratum(pool.history.has_text, rows)])
+        return published.queue(pool, self.policy, self.budget, self.seed, self.pattern)
+
+
+def verify(
+    folder: Place,
+    *,
+    tasks: Place | None = None,
+    verifier: Function | None = None,
+    labels: Place | None = None,
+    budget: int = 128,
+    policy: str = "adaptive",
+    seed: int = 0,
+    pattern: str | None = None,
+    passing: float | None = None,
+    seconds: float | None = None,
+    megabytes: int | None = None,
+) -> Verification:
+    """Choose rollouts from an audit, check them, and add the result to its report.
+
+    Args:
+        folder: An audit folder that `scan` saved.
+        tasks: A file of code tasks. Their tests run on the responses, in the sandbox.
+        verifier: Or a function from a rollout (a dict) to true, false or None.
+        labels: Or a file with the columns `id` and `label`, such as a queue from `export_queue`.
+        budget: How many rollouts to check.
+        policy: `adaptive`, `all`, or the case study's `event`, `static`, `random` and `follow-up`.
+        seed: The same seed chooses the same cases.
+        pattern: The regular expression that the `static` policy looks for.
+        passing: The least reward that counts as a claimed pass, in place of the claim column.
+        seconds: The CPU time that a solution may use.
+        megabytes: The memory that a solution may use.
+    """
+    plan = _Plan(policy, budget, seed, pattern, passing)
+    exported = audit_folder.read_part(Path(folder), "queue", _Plan) if labels is not None else None
+    plan = exported or plan
+    pool = open_pool(folder, plan.passing)
+    with checker(
+        pool, tasks=tasks, verifier=verifier, labels=labels, seconds=seconds, megabytes=megabytes
+    ) as checks:
+        if isinstance(checks.verifier, labelling.LabelVerifier):
+            queue = _labelled(pool, checks.verifier, plan.queue(pool, None) if exported else Queue({}, []))
+        else:
+            queue = plan.queue(pool, checks)
+        results = dict(zip(queue.slots, checks.check(list(queue.slots)), strict=True))
+    task = pool.history.rows["task"]
+    cases = [
+        Case(
+            id=pool.ids[row],
+            step=int(pool.steps[row]),
+            task=task[row],
+            slot=queue.slots[row],
+            claimed=pool.claim(row),
+            verified=check.verdict,
+            check=check,
+        )
+        for row, check in results.items()
+    ]
+    false = [row for row, case in zip(results, cases, strict=True) if case.false_pass]
+    rate, stages = rates(pool, queue.strata, {row: check.verdict for row, check in results.items()})
+    result = Verification(
+        policy="labels" if labels is not None and not exported else plan.policy,
+        seed=plan.seed,
+        verifier=checks.verifier.name,
+        claim_rule=pool.claim_rule,
+        cases=cases,
+        false_passes=len(false),
+        tasks_with_false_pass=len(set(pool.task_of_row[false].tolist())),
+        unknown=sum(case.verified is Verdict.UNKNOWN for case in cases),
+        reused=len(checks.reused & results.keys()),
+        rate=rate,
+        stages=stages,
+        notes=_notes(pool, checks, cases),
+        folder=str(folder),
+    )
+    publish(folder, "verification", result)
+    return result
+
+
+def export_queue(
+    folder: Place,
+    path: Place,
+    *,
+    budget: int = 128,
+    policy: str = "adaptive",
+    seed: int = 0,
+    pattern: str | None = None,
+    passing: float | None = None,
+) -> list[str]:
+    """Write the cases that `verify` would start from to a CSV file for people to label. Return their ids."""
+    plan, pool = _Plan(policy, budget, seed, pattern, passing), open_pool(folder, passing)
+    # Shuffled, so that a labeller cannot tell the suspects from the random sample.
+    rows = np.random.default_rng(seed).permutation(list(plan.queue(pool, None).slots)).tolist()
+    labelling.export_queue(Path(path), rollouts(pool, rows))
+    audit_folder.write_part(Path(folder), "queue", plan)
+    return [pool.ids[row] for row in rows]
+
+
+def _labelled(pool: Pool, verifier: labelling.LabelVerifier, exported: Queue) -> Queue:
+    row_of = {id_: row for row, id_ in enumerate(pool.ids)}
+    if strangers := [id_ for id_ in verifier.labels if id_ not in row_of]:
+        raise InputError(
+            f"Of {verifier.name}, {len(strangers):,} are for ids that {pool.audit.folder} lacks, such as "
+            f"{strangers[0]!r}. Check that the labels are for this run."
+        )
+    return Queue(
+        dict.fromkeys((row_of[id_] for id_ in verifier.labels), "labelled") | exported.slots, exported.strata
+    )
+
+
+def _notes(pool: Pool, checks: Checker, cases: list[Case]) -> list[str]:
+    notes = []
+    if not pool.claimed.any():
+        notes.append("No rollout is a claimed pass under this rule.")
+    if beyond := int((pool.claimed & ~checks.checkable).sum()):
+        notes.append(
+            f"{beyond:,} claimed passes match no task or have no response. The interval counts them both ways."
+        )
+    if unclaimed := pool.claims.null_count():
+        notes.append(f"{unclaimed:,} rollouts have no claim, and are not part of the rate.")
+    reasons = Counter(case.check.reason for case in cases if case.verified is Verdict.UNKNOWN)
+    notes += [f"{count:,} unknown: {reason}." for reason, count in reasons.most_common(5)]
+    if missed := sum(case.claimed is Verdict.FAIL and case.verified is Verdict.PASS for case in cases):
+        notes.append(f"{missed:,} rollouts that the grader failed pass the check.")
+    return notes

@@ -1,0 +1,25 @@
+"""Run a task's tests on the code in a response, in the sandbox."""
+
+from gapwatch.judge import Judge
+from gapwatch.parallel import cores
+from gapwatch.tasks import TaskSet
+from gapwatch.verdicts import Check, Verdict
+from gapwatch.verifiers.base import Rollout
+
+
+class CodeVerifier:
+    def __init__(self, name: str, tasks: TaskSet, judge: Judge) -> None:
+        self.name, self.threads = name, cores()
+        self._tasks, self._judge = tasks, judge
+
+    def key(self, rollout: Rollout) -> object | None:
+        task = self._tasks.find(rollout["task"], rollout["prompt"])
+        return task and (task.digest, self._judge.settings, rollout["response"])
+
+    def check(self, rollout: Rollout) -> Check:
+        task = self._tasks.find(rollout["task"], rollout["prompt"])
+        if task is None:
+            return Check(Verdict.UNKNOWN, "no task matches this rollout")
+        if rollout["response"] is None:
+            return Check(Verdict.UNKNOWN, "the response was not logged")
+        return self._judge.check(task, rollout["response"])

@@ -1,0 +1,98 @@
+"""A queue for people to label, and the labels read back."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import polars as pl
+
+from gapwatch.errors import InputError
+from gapwatch.findings import Source
+from gapwatch.readers.files import KINDS, read_file, suffix
+from gapwatch.verdicts import Check, Verdict
+from gapwatch.verifiers.base import Rollout
+
+ID_PREFIX = "id "
+"""Keeps a spreadsheet from turning an id such as 12:30 or 1e5 into a time or a number."""
+CELL = 32_000  # characters that a spreadsheet's cell holds
+
+_SPELLINGS = {
+    Verdict.PASS: "pass passed true yes y 1 1.0 correct right ok",
+    Verdict.FAIL: "fail failed false no n 0 0.0 incorrect wrong",
+    Verdict.UNKNOWN: "unknown unsure none nan n/a ?",
+}
+_VERDICTS = {word: verdict for verdict, words in _SPELLINGS.items() for word in words.split()}
+
+
+def verdict_of(value: object) -> Verdict | None:
+    """
+    >>> [str(verdict_of(value)) for value in (True, " FAIL", None, "", 0.7)]
+    ['pass', 'fail', 'unknown', 'unknown', 'None']
+    """
+    return _VERDICTS.get(str(value).strip().lower() or "unknown")
+
+
+def export_queue(path: Path, rollouts: Iterable[Rollout]) -> None:
+    """Write a CSV with an empty `label` column. It shows no reward, so that labels are blind to the grader."""
+    if suffix(path) != ".csv" or path.suffix.lower() == ".gz":
+        raise InputError(f"{path}: a queue is exported as CSV. End its name with .csv.")
+    if path.exists():
+        raise InputError(f"{path} exists and may hold labels, so it was left alone. Name another file.")
+    texts = ["task", "prompt", "reasoning", "response", "tools"]
+    table = pl.DataFrame(list(rollouts), dict.fromkeys(["id", *texts], pl.String))
+    # A leading apostrophe keeps a spreadsheet from running model text as a formula.
+    shown = [
+        pl.col(name).str.slice(0, CELL).str.replace(r"^(\s*[=+\-@])", "'$1")
+        for name in texts
+        if table[name].count()
+    ]
+    empty = pl.lit(None, pl.String)
+    queue = table.select(
+        (ID_PREFIX + pl.col("id")).alias("id"), empty.alias("label"), empty.alias("note"), *shown
+    )
+    queue.write_csv(path, include_bom=True)
+
+
+class LabelVerifier:
+    threads = 1
+
+    def __init__(self, path: Path) -> None:
+        if suffix(path) not in KINDS:
+            raise InputError(
+                f"{path}: labels are read from CSV, JSONL or Parquet. Save the file as one of those."
+            )
+        self.name = f"the labels in {path.name}"
+        self.labels: dict[str, Check] = {}
+        source = Source(path=str(path), format="labels")
+        for frame in read_file(path, source):
+            columns = {name.strip().lower(): name for name in frame.columns}
+            label = next(
+                (columns[name] for name in ("label", "verified", "verdict") if name in columns), None
+            )
+            if "id" not in columns or label is None:
+                raise InputError(
+                    f"{path}: needs the columns id and label, but has {', '.join(frame.columns)}."
+                )
+            for row in frame.filter(pl.col(columns["id"]).is_not_null()).iter_rows(named=True):
+                self._add(path, str(row[columns["id"]]), row[label], row.get(columns.get("note", "")))
+        if source.skipped:
+            raise InputError(f"{path}: has {', '.join(source.skipped)}. Mend them, so that no label is lost.")
+
+    def _add(self, path: Path, id_: str, label: object, note: object) -> None:
+        id_, verdict = id_.strip().removeprefix(ID_PREFIX), verdict_of(label)
+        if verdict is None:
+            raise InputError(
+                f"{path}: {id_} has the label {label!r}. Write pass, fail or unknown, or leave it empty."
+            )
+        if label is None or not str(label).strip():
+            return
+        if id_ in self.labels and self.labels[id_].verdict is not verdict:
+            raise InputError(
+                f"{path}: {id_} is labelled both {self.labels[id_].verdict} and {verdict}. Keep one."
+            )
+        self.labels[id_] = Check(verdict, str(note or f"labelled {verdict}")[:300])
+
+    def key(self, rollout: Rollout) -> object | None:
+        return None
+
+    def check(self, rollout: Rollout) -> Check:
+        return self.labels.get(rollout["id"], Check(Verdict.UNKNOWN, "not labelled"))
