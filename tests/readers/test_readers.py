@@ -338,3 +338,8 @@ def test_a_stand_in_for_infinity_is_missing():
     table, source = load([{"step": 1, "prompt": "q", "response": "a", "reward": r} for r in rewards])
     assert table["reward"].to_list() == [None, None, 1e30]
     assert list(source.skipped.values()) == [2]
+
+
+def test_a_column_name_is_never_a_pattern():
+    table, _ = load([row | {"^a.*$": 0.5, "^b$": "x"} for row in ROWS])
+    assert (table["metric:^a.*$"][0], table["slice:^b$"][0]) == (0.5, "x")

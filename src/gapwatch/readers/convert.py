@@ -125,10 +125,11 @@ class Converter:
         )
         return pl.coalesce(*hashes, last)
 
-    def _numbers(self, column: pl.Series) -> pl.Series:
+    def _numbers(self, column: pl.Series, name: str | None = None) -> pl.Series:
+        name = name or column.name
         found, strays = values.numbers(column)
-        if column.name != self._roles.get("reward") or not columns.has_text(self._roles):
-            skip(self._source, f"values of {column.name!r} that are not finite numbers", strays)
+        if name != self._roles.get("reward") or not columns.has_text(self._roles):
+            skip(self._source, f"values of {name!r} that are not finite numbers", strays)
         return found
 
     def _claims(self, column: pl.Series) -> pl.Series:
@@ -144,10 +145,11 @@ class Converter:
             if name in taken or columns.is_bookkeeping(name):
                 continue
             tally = self._tallies.setdefault(name, _Tally())
+            column = column.alias("")  # Polars would take a name such as ^a$ for a pattern
             tally.add(column)
             kind = tally.kind(name)
             if kind == "metric":
-                others[METRIC + name], listed = self._numbers(column), self._source.metrics
+                others[METRIC + name], listed = self._numbers(column, name), self._source.metrics
             elif kind == "slice":
                 others[SLICE + name], listed = values.labels(column), self._source.slices
             if kind and name not in listed:
