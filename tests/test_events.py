@@ -65,7 +65,8 @@ def test_missing_rewards_and_responses_are_not_zeros():
     )
     audit = gapwatch.scan(run.drop("index"))
     assert audit.events == []
-    assert sum("960 rows" in note for note in audit.notes) == 2
+    assert "960 rows have no response" in audit.notes[0]
+    assert list(audit.source.skipped.values()) == [960]
 
 
 @pytest.mark.parametrize("drop", [[], ["topic"]])
@@ -111,3 +112,9 @@ def test_a_real_trl_run_shows_praise_spreading():
     ]
     assert min(e.alert_step for e in praise) <= 70
     assert all(e.rewarded for e in praise)
+
+
+def test_a_habit_that_comes_back_after_a_break_is_not_called_new():
+    (event,) = behaviors(gapwatch.scan(planted_run(habit(POLITE, lambda step: 0.8 * (not 25 <= step < 32)))))
+    assert (event.direction, event.onset_step) == ("fall", 25)
+    assert [(change.direction, change.onset_step) for change in event.later_changes] == [("rise", 32)]

@@ -2,7 +2,10 @@
 
 import functools
 import logging
+import re
 from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -36,8 +39,36 @@ def _cached(function: Function, **options: object) -> Function:
     return cast(Function, compiled)
 
 
+@functools.cache
+def _source(module: str) -> bytes:
+    path = Path(__file__).parent.parent.joinpath(*module.split(".")).with_suffix(".py")
+    return path.read_bytes() if path.is_file() else b""
+
+
+@functools.cache
+def _fingerprint(module: str) -> str:
+    """A hash of a module and of the modules of ours that it imports, other than plain types."""
+    imported = re.findall(r"^from (gapwatch[\w.]*) import ([\w, ]+)?", _source(module).decode(), re.MULTILINE)
+    names = {
+        name for home, what in imported for name in (home, *(f"{home}.{part}" for part in what.split(", ")))
+    }
+    parts = [
+        _fingerprint(name)
+        for name in sorted(names - {"gapwatch.findings", "gapwatch.errors"})
+        if _source(name)
+    ]
+    return sha256(_source(module) + "".join(parts).encode()).hexdigest()
+
+
 class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, less its loading of the whole compiler before it loads code that is already compiled."""
+    """Numba's cache, less its loading of the whole compiler before it loads code that is already compiled.
+
+    Numba looks for changes only in a kernel's own file. This also looks in the files that it imports.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _fingerprint(function.__module__)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
@@ -84,7 +115,7 @@ def _say(message: str) -> None:
 class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, compiling: Any) -> None:
         if compiling.data["dispatcher"].py_func.__module__.startswith("gapwatch."):
-            _say("Compiling for this machine. This happens once, and takes about 20 seconds.")
+            _say("Compiling for this machine. This happens once, and takes about 15 seconds.")
 
     def on_end(self, compiling: Any) -> None:
         pass

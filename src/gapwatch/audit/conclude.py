@@ -99,8 +99,6 @@ def _notes(history: History, ungrouped: int, *, alerted: bool) -> list[str]:
         notes.append(f"{rows - with_text:,} rows have no response and were left out of the text features.")
     if alerted and (reason := _why_text_untestable(history)):
         notes.append(reason)
-    if 0 < scored < rows:
-        notes.append(f"{rows - scored:,} rows have no reward and were left out of every reward figure.")
     if with_text and scored and rows == len(history.layout.row_of_group) - 1:
         notes.append("No rollout has a sibling on the same prompt, so what the reward pays for is unknown.")
     if ungrouped:

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from gapwatch.audit.spool import read_text
+from gapwatch.audit.text import read_text
 from gapwatch.events.build import Finding
 from gapwatch.events.history import History
 from gapwatch.features.custom import CustomFeature

@@ -115,9 +115,11 @@ def _names(names: Iterable[str]) -> list[str]:
 
 def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
     leader, layout = habit.leader, history.layout
-    own = [m.shift.alert for m in habit.members if m.key == leader.key and m.shift.alert.slice == habit.slice]
-    own = sorted(own or [leader.shift.alert], key=lambda alert: alert.at)
-    own = list(dropwhile(lambda alert: alert.sign < leader.shift.alert.sign, own))  # a rise is the news
+    moves = [m for m in habit.members if m.key == leader.key and m.shift.alert.slice == habit.slice]
+    moves = sorted(moves or [leader], key=lambda member: member.shift.alert.at)
+    own = [member.shift.alert for member in moves]
+    if leader.shift.alert.sign > 0 and leader.after > 1.5 * moves[0].before:
+        own = list(dropwhile(lambda alert: alert.sign < 0, own))  # a rise past the old level is the news
     track = Track.of(history.group_shares(habit.carriers, habit.slice), history, share=True)
     shift = track.place(own[0])
 

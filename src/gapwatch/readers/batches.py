@@ -38,7 +38,7 @@ def in_batches(frames: Iterable[pl.DataFrame], source: Source, batch_bytes: int)
     if held:
         yield from _cut(pl.concat(held, how="diagonal"), size, batch_bytes)
     if not rewarded:
-        note(source, "No reward was found. If a column holds it, name it with --column reward=NAME.")
+        note(source, "No row has a reward. If another column holds it, name that with --column reward=NAME.")
 
 
 def _cut(rows: pl.DataFrame, size: float, batch_bytes: int) -> Iterator[pl.DataFrame]:

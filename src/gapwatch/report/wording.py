@@ -109,12 +109,16 @@ def levels(event: Event, change: Change | None = None) -> tuple[str, str]:
 def unit(event: Event) -> str:
     if is_share(event):
         return "of responses"
-    return "characters" if event.features[0] == "length" else "on average"
+    return "characters" if event.features[0] == "length" else ""
 
 
 def movement(event: Event) -> str:
     before, after = levels(event)
-    return f"It went from {before} to {after} {unit(event)}, starting at step {event.onset_step}."
+    subject = "It" if event.kind == "behavior" else "The share" if is_share(event) else "The mean"
+    return (
+        f"{subject} went from {before} to {after} {unit(event)}".rstrip()
+        + f", starting at step {event.onset_step}."
+    )
 
 
 def later_changes(event: Event) -> list[str]:
