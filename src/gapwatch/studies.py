@@ -29,7 +29,7 @@ class Yield(Struct, frozen=True, kw_only=True):
     claimed_passes: dict[str, int]  # by allocation
     stages: list[Tally]
     prompts: int  # distinct exact prompts with a discrepancy
-    schedules: list[Tally]  # the total of every schedule, the first included
+    schedules: list[Tally]  # the total of every schedule that it ran in, the first included
 
 
 class Bounds(Struct, frozen=True, kw_only=True):
@@ -50,7 +50,7 @@ class Contrast(Struct, frozen=True, kw_only=True):
     policy: str
     baseline: str
     first: Bounds
-    mean: Bounds  # over all schedules
+    mean: Bounds | None  # over all schedules; None if the policy ran in the first alone
 
 
 class Supply(Struct, frozen=True, kw_only=True):
@@ -101,7 +101,7 @@ class Study(Struct, frozen=True, kw_only=True):
     yields: list[Yield]
     union: Tally  # the distinct cases of the first schedule's frozen queues
     identities: int  # distinct cases in all frozen queues
-    assessed: int  # of them, those with a record from the verifier
+    resolved: int  # of them, those whose outcome is known
     contrasts: list[Contrast]
     supply: Supply
     reach: Reach

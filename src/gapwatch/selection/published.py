@@ -52,9 +52,9 @@ class Policies:
             case "follow-up":
                 return self._followed_up(self.queue("event", budget, seed), seed)
             case "static":
-                chosen = self._with_audit(self._matches, budget, seed)
+                chosen = self._with_audit(self.matches, budget, seed)
                 sample = [row for row, slot in chosen.slots.items() if slot == PRIORITY]
-                matches = [Stratum(self._mask(self._matches), sample)] if sample else []
+                matches = [Stratum(self._mask(self.matches), sample)] if sample else []
                 return Queue(chosen.slots, matches + chosen.strata)
             case "random":
                 rows, strata = self._balanced(np.ones(len(self.pool.steps), np.bool_), budget, seed)
@@ -92,7 +92,8 @@ class Policies:
         return owners
 
     @cached_property
-    def _matches(self) -> Ints:
+    def matches(self) -> Ints:
+        """The static policy's candidates, in priority order."""
         if not self.pattern:
             raise InputError("The static policy needs a rule. Give a regular expression with --pattern.")
         # As in the study, every schedule has the same priority cases.
