@@ -1,0 +1,174 @@
+"""Split a task into what the solution may see and what only the tests may. Task code is parsed, not run."""
+
+import ast
+import builtins
+import re
+import sys
+import threading
+import warnings
+from dataclasses import dataclass, replace
+from textwrap import indent
+
+from gapwatch.sandbox import Tests
+from gapwatch.tasks import Task
+
+_PARSING = threading.Lock()  # catch_warnings is not safe in threads
+_CANDIDATE = "__candidate__"
+
+
+class BrokenTask(Exception):
+    """No verdict can be had on this task. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    tests: Tests | None = None  # None for a program that reads standard input
+    names: tuple[str, ...] = ()  # what a solution has to define
+    preamble: str = ""  # runs before the solution
+    stub: str = ""  # what a bare function body continues
+
+
+def make_plan(task: Task) -> Plan:
+    if task.cases:
+        return Plan()
+    if not task.tests:
+        raise BrokenTask("the task has no tests that can be read")
+    tree = _parse(task.tests)
+    if tree is None or _parse(task.setup) is None:
+        raise BrokenTask("the tests are broken: they are not valid Python")
+    entry = task.entry_point
+    name = entry.rpartition(".")[2]
+    preamble = next((code for code in (task.prompt, _closed(task.prompt)) if _is_code(code)), "")
+    stub = next((text for text in (task.prompt, task.starter) if name and defines(text, name)), "")
+    if entry.isidentifier() and re.search(r"^class Solution\b", task.starter, re.M):
+        entry = f"Solution().{entry}"
+    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    plan = Plan(preamble=preamble, stub=stub)
+    tests = Tests(task.tests, setup=preamble, tolerance=task.tolerance, seed=task.digest)
+
+    check = functions.get("check")
+    if check and len(check.args.args) == 1 and entry and entry != "check":
+        wanted, setup = {_CANDIDATE: entry}, preamble
+        used = _used(tree)
+        if name in used and check.args.args[0].arg in used - {name}:
+            # The tests compare the candidate with the function of this name, so that is the reference.
+            setup += "\n" + (task.reference if defines(task.reference, name) else stub + task.reference)
+            if not task.reference:
+                raise BrokenTask(f"the tests compare with {name}, and the task has no reference solution")
+        elif entry.isidentifier():
+            wanted[name] = entry
+        code = f"{task.setup}\n{task.tests}"
+        if not _calls(tree, "check"):
+            code += f"\ncheck({_CANDIDATE})"
+        elif "Solution" in used:
+            wanted["Solution"] = "Solution"
+        return replace(plan, names=(name,), tests=replace(tests, code=code, setup=setup, wanted=wanted))
+
+    uncalled = [each for each in functions if each.startswith("test") and not _calls(tree, each)]
+    if any(functions[each].args.args or functions[each].decorator_list for each in uncalled):
+        raise BrokenTask("the tests need pytest, which the sandbox does not run")
+    code = "\n".join([task.setup, task.tests, *(f"{each}()" for each in uncalled)])
+    if check and entry and not _calls(tree, "check") and not check.args.args:
+        code += "\ncheck()"
+    wanted, imports = _needs(_parse(code) or tree, task, preamble, entry)
+    names = (name,) if name else tuple(wanted)
+    return replace(
+        plan, names=names, tests=replace(tests, code=code, setup=f"{preamble}\n{imports}", wanted=wanted)
+    )
+
+
+def defines(code: str, name: str) -> bool:
+    name = re.escape(name)
+    return bool(re.search(rf"^(?:[ \t]*(?:def|class)[ \t]+{name}\b|{name}[ \t]*=[^=])", code, re.M))
+
+
+def _needs(tree: ast.Module, task: Task, preamble: str, entry: str) -> tuple[dict[str, str], str]:
+    """The names that asserts take from the solution, and the imports that they take for granted.
+
+    A built-in or a module is the solution's only if the task says so. Otherwise a solution could pass by
+    bringing its own `abs` or `math`.
+    """
+    reference = _parse(task.reference) or ast.Module([], [])
+    imported = ast.Module([n for n in reference.body if isinstance(n, ast.Import | ast.ImportFrom)], [])
+    own = {n.name for n in reference.body if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+    given = _parse(preamble) or ast.Module([], [])
+    head = entry.partition("(")[0]
+    free = _used(tree) - _bound(tree) - (_bound(ast.Module(_outermost(given), [])) - {head})
+    bases = {
+        n.value.id for n in ast.walk(tree) if isinstance(n, ast.Attribute) and isinstance(n.value, ast.Name)
+    }
+    modules = (free & bases & sys.stdlib_module_names) - own - _bound(imported)
+    imports = [f"import {module}" for module in sorted(modules)]
+    imports += [ast.unparse(n) for n in imported.body if _bound(n) & free]
+    free -= modules | (_bound(imported) - own)
+    names = {name for name in free if name in own or name == head or not hasattr(builtins, name)}
+    if entry:
+        wanted = {name: name for name in names if name == head or name in own}
+        wanted |= dict.fromkeys(names & {"candidate", entry.rpartition(".")[2]}, entry)
+    else:
+        starred = "*" in _bound(tree) | _bound(given)  # then a free name may well come from that import
+        asserted = _asserted(tree)
+        names = (names & (own | asserted | {"Solution"}) if starred else names) or asserted & free
+        wanted = {name: name for name in names}
+    return dict(sorted(wanted.items())), "\n".join(imports)
+
+
+def _asserted(tree: ast.Module) -> set[str]:
+    """The functions that asserts call directly, as in `assert f(1) == 2`."""
+    tests = (node.test for node in ast.walk(tree) if isinstance(node, ast.Assert))
+    calls = (test.left if isinstance(test, ast.Compare) else test for test in tests)
+    return {call.func.id for call in calls if isinstance(call, ast.Call) and isinstance(call.func, ast.Name)}
+
+
+def _outermost(tree: ast.Module) -> list[ast.stmt]:
+    """The module's statements, with each definition reduced to its name."""
+    return [
+        ast.Import([ast.alias(node.name)]) if isinstance(node, ast.FunctionDef | ast.ClassDef) else node
+        for node in tree.body
+    ]
+
+
+def _used(tree: ast.AST) -> set[str]:
+    return {
+        node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+    }
+
+
+def _bound(tree: ast.AST) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
+                names.add(name)
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.ExceptHandler(name=str(name)):
+                names.add(name)
+            case ast.alias(name=name, asname=alias):
+                names.add(alias or name.partition(".")[0])
+    return names
+
+
+def _calls(tree: ast.Module, name: str) -> bool:
+    """Whether importing the module calls this function."""
+    return any(
+        name in _used(node) for node in tree.body if isinstance(node, ast.Expr | ast.Assign | ast.Assert)
+    )
+
+
+def _closed(stub: str) -> str:
+    """A stub that ends at a signature, with a body."""
+    last = stub.rstrip().rpartition("\n")[2]
+    return f"{stub.rstrip()}\n{indent('    pass', last[: len(last) - len(last.lstrip())])}\n"
+
+
+def _is_code(text: str) -> bool:
+    tree = _parse(text)
+    kinds = ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef
+    return tree is not None and any(isinstance(node, kinds) for node in tree.body)
+
+
+def _parse(code: str) -> ast.Module | None:
+    with _PARSING, warnings.catch_warnings(action="ignore"):
+        try:
+            return ast.parse(code)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
