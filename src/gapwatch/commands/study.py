@@ -162,5 +162,7 @@ def _notes(
             f"Unchecked cases in later schedules ({unchecked:,}) widen the mean bounds. "
             "Add --check-all to check them."
         )
+    if unclaimed := sum(policies.pool.claim(row) is Verdict.UNKNOWN for row in results):
+        notes.append(f"Checked rollouts with no claim ({unclaimed:,}) stay unknown unless they pass.")
     reasons = Counter(check.reason for check in results.values() if check.verdict is Verdict.UNKNOWN)
     return notes + [f"{count:,} unknown: {reason}." for reason, count in reasons.most_common(5)]

@@ -48,7 +48,8 @@ def _follow_up(study: Study) -> str:
         "ruled_out": "The follow-up rule does not improve on the event policy",
         "inconclusive": "Unknown cases leave it open whether the follow-up rule improves on the event policy",
     }[bounds.decision]
-    return f"{answer}: {_span(bounds)} a queue over {count(study.schedules, 'schedule')}."
+    mean = f"{_span(bounds)} a queue over {count(study.schedules, 'schedule')}"
+    return f"{answer}: {mean}" + (f", and {_span(pair.first)} in the first." if study.schedules > 1 else ".")
 
 
 def _reach(reach: Reach) -> list[tuple[str, int]]:
