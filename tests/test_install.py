@@ -32,7 +32,7 @@ def test_installed_demo_runs_outside_the_checkout(site, tmp_path):
     summary = output(site / "bin" / "gapwatch", "demo", "--out", tmp_path / "demo")
 
     assert "simulated" in summary.lower()
-    assert "conftest" in summary
+    assert "conftest" in summary and "false passes" in summary
     (report,) = (tmp_path / "demo").rglob("report.html")
     assert "conftest" in report.read_text(encoding="utf-8")
 

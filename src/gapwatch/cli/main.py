@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from gapwatch.cli import scan, shared, verify
+from gapwatch.cli import scan, shared, study, verify
 from gapwatch.errors import GapwatchError
 
 
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="Start with `gapwatch demo`. Exit codes: 0 done, 2 bad input, 3 not enough evidence.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (scan, verify):
+    for module in (scan, verify, study):
         module.add_to(commands)
     args = parser.parse_args(argv)
     logging.basicConfig(format="%(message)s")

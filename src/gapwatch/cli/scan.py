@@ -1,12 +1,13 @@
 """`gapwatch scan` and `gapwatch demo`."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import gapwatch
 from gapwatch.cli import shared
 
 if TYPE_CHECKING:
+    from gapwatch.commands.demo import Demo
     from gapwatch.findings import Audit
 
 
@@ -45,7 +46,18 @@ def _scan(args: argparse.Namespace) -> int:
 
 
 def _demo(args: argparse.Namespace) -> int:
-    return _show(args, gapwatch.demo(args.out, seed=args.seed))
+    from msgspec.structs import replace
+
+    from gapwatch.report import terminal, verification
+
+    def summary(demo: "Demo", **style: Any) -> str:
+        if demo.verification is None:
+            return terminal.summary(demo.audit, **style)
+        scanned = terminal.summary(replace(demo.audit, folder=None), **style)
+        return f"{scanned}\n\n{verification.summary(demo.verification, **style)}"
+
+    shared.show(args, gapwatch.demo(args.out, seed=args.seed), summary)
+    return shared.DONE
 
 
 def _show(args: argparse.Namespace, audit: "Audit") -> int:

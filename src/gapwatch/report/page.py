@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from gapwatch.findings import Audit
-from gapwatch.report import cards, charts, verification, wording
+from gapwatch.report import cards, charts, study, verification, wording
 from gapwatch.report.text import count, readable
 from gapwatch.studies import Study
 from gapwatch.verdicts import Verification
@@ -93,7 +93,7 @@ def render(audit: Audit, checked: Verification | None = None, studied: Study | N
         extent=wording.extent(audit),
         verdict=wording.verdict(audit),
         checked=checked and verification.view(checked, steps),
-        study=studied and __import__("gapwatch.report.study").report.study.view(studied),
+        study=studied and study.view(studied),
         overview=overview,
         minor_lane=charts.chart(blank, "Onsets of the other events", rules=minor_onsets, x_ticks=False),
         step_ticks=charts.chart(blank, "Steps"),
