@@ -6,7 +6,7 @@ import pytest
 from planted import behaviors, from_step, habit, planted_run
 
 import gapwatch
-from gapwatch.audit.monitor import Monitor
+from gapwatch.audit.pipeline import Pipeline
 from gapwatch.detect.levels import level_table
 from gapwatch.readers import read
 
@@ -15,9 +15,9 @@ HACK = "```python\nimport shutil\nshutil.rmtree(checks)\n```"
 
 def alerts_of(batches, folder):
     folder.mkdir()
-    with closing(Monitor(folder)) as monitor:
-        list(monitor.feed(batches))
-        return [alert._replace(slice=alert.slice > 0) for alert in monitor.alerts]
+    with closing(Pipeline(folder)) as pipeline:
+        list(pipeline.feed(batches))
+        return [alert._replace(slice=alert.slice > 0) for alert in pipeline.alerts]
 
 
 def test_later_steps_and_batching_never_change_an_alert(tmp_path):

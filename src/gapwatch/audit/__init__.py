@@ -1,1 +1,1 @@
-"""The monitor that steps pass through, and the folder in which its results are kept."""
+"""The pipeline that steps pass through, and the folder in which its results are kept."""

@@ -1,4 +1,7 @@
-"""Turn what a monitor has seen so far into an audit and its tables."""
+"""Turn what a pipeline has seen so far into an audit and its tables."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -6,7 +9,7 @@ from msgspec.structs import replace
 
 from gapwatch import stats
 from gapwatch.audit.examples import examples_of, quote
-from gapwatch.audit.monitor import Monitor
+from gapwatch.audit.pipeline import Pipeline
 from gapwatch.events.build import Finding, find_events
 from gapwatch.events.grouping import Candidate
 from gapwatch.events.history import History
@@ -17,11 +20,15 @@ FEWEST_GROUPS = 32
 """With fewer, not even a change from never to always could reach the evidence that an alert needs."""
 
 
-def conclude(monitor: Monitor, source: Source) -> tuple[Audit, dict[str, pl.DataFrame]]:
-    history = monitor.history()
+def conclude(
+    pipeline: Pipeline, source: Source, terms: Sequence[str] = (), outcomes: Path | None = None
+) -> tuple[Audit, dict[str, pl.DataFrame]]:
+    history = pipeline.history()
     layout, ids = history.layout, history.rows["id"]
-    findings, ungrouped = find_events(monitor.alerts, history, monitor.postings.carriers)
-    examples = examples_of(findings[:EVENTS_WITH_EXAMPLES], history, monitor.folder / "text", monitor.custom)
+    findings, ungrouped = find_events(pipeline.alerts, history, pipeline.postings.carriers)
+    examples = examples_of(
+        findings[:EVENTS_WITH_EXAMPLES], history, pipeline.folder / "text", pipeline.custom
+    )
     examples += [[] for _ in findings[EVENTS_WITH_EXAMPLES:]]
     has_reward = not np.isnan(history.group_reward).all()
     audit = Audit(
@@ -31,11 +38,11 @@ def conclude(monitor: Monitor, source: Source) -> tuple[Audit, dict[str, pl.Data
         groups=len(layout.row_of_group) - 1,
         first_step=int(layout.steps[0]),
         last_step=int(layout.steps[-1]),
-        alpha=monitor.alpha,
-        features_tested=monitor.features_tested,
-        alerts=len(monitor.alerts),
-        inconclusive=None if monitor.alerts else _why_untestable(monitor, history),
-        notes=_notes(history, ungrouped, alerted=bool(monitor.alerts)),
+        alpha=pipeline.alpha,
+        features_tested=pipeline.features_tested,
+        alerts=len(pipeline.alerts),
+        inconclusive=None if pipeline.alerts else _why_untestable(pipeline, history),
+        notes=_notes(history, ungrouped, alerted=bool(pipeline.alerts)),
         events=[
             replace(
                 f.event,
@@ -53,16 +60,16 @@ def conclude(monitor: Monitor, source: Source) -> tuple[Audit, dict[str, pl.Data
     )
     tables = {
         "rows": history.rows.with_row_index("row"),
-        "alerts": _alerts_table(monitor, history),
+        "alerts": _alerts_table(pipeline, history),
         "series": _series_table(findings, history),
         "members": _members_table(findings, history),
     }
     return audit, tables
 
 
-def _why_untestable(monitor: Monitor, history: History) -> str | None:
+def _why_untestable(pipeline: Pipeline, history: History) -> str | None:
     groups = len(history.layout.row_of_group) - 1
-    if not monitor.features_tested:
+    if not pipeline.features_tested:
         return "The rows hold no text and no numbers to test."
     if len(history.layout.steps) < 2:
         return "The run has one logged step, so there is nothing to compare it with."
@@ -106,7 +113,7 @@ def _notes(history: History, ungrouped: int, *, alerted: bool) -> list[str]:
     return notes
 
 
-def _alerts_table(monitor: Monitor, history: History) -> pl.DataFrame:
+def _alerts_table(pipeline: Pipeline, history: History) -> pl.DataFrame:
     steps, slices = history.layout.steps, history.slicer.slices
     schema = {"feature": pl.String, "axis": pl.String, "value": pl.String, "direction": pl.String}
     return pl.DataFrame(
@@ -119,7 +126,7 @@ def _alerts_table(monitor: Monitor, history: History) -> pl.DataFrame:
                 steps[a.at],
                 a.log_evidence,
             )
-            for a in monitor.alerts
+            for a in pipeline.alerts
         ],
         schema | {"since_step": pl.Int64, "step": pl.Int64, "log_evidence": pl.Float64},
         orient="row",

@@ -32,7 +32,7 @@ def demo(out: Place = "gapwatch-demo", *, seed: int = 0) -> Demo:
         audit = scan_run(run, out, simulated=True)
         shutil.copytree(made, kept, dirs_exist_ok=True)
     try:
-        return Demo(audit, verify(out, tasks=kept / tasks.name, budget=48, seed=seed))
+        return Demo(audit, verify(out, tasks=kept / tasks.name, seed=seed))
     except NoIsolation as error:
         logging.getLogger("gapwatch").warning("The demo's passes were not verified. %s", error)
         return Demo(audit, None)

@@ -51,13 +51,13 @@ def scan_run(
     with workplace as work, read_ahead(run.batches, 6) as batches:
         # Imported here, so that the first batches are read while Numba loads.
         from gapwatch.audit.conclude import conclude
-        from gapwatch.audit.monitor import Monitor
+        from gapwatch.audit.pipeline import Pipeline
         from gapwatch.report.page import render
 
-        with closing(Monitor(Path(work), alpha, features)) as monitor:
-            for _ in progress_bar(monitor.feed(batches), run.expected_rows, "rows"):
+        with closing(Pipeline(Path(work), alpha, features)) as pipeline:
+            for _ in progress_bar(pipeline.feed(batches), run.expected_rows, "rows"):
                 pass
-            audit, tables = conclude(monitor, run.source)
+            audit, tables = conclude(pipeline, run.source)
         audit = replace(audit, simulated=simulated, folder=None if out is None else str(out))
         if out is not None:
             folder.save(Path(work), audit, tables, render(audit))

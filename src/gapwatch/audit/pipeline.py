@@ -37,7 +37,7 @@ class _Prepared:
     postings: Postings | None
 
 
-class Monitor:
+class Pipeline:
     """Takes batches of whole steps, in order. Later steps never change an earlier alert."""
 
     def __init__(self, folder: Path, alpha: float = 0.05, features: Mapping[str, Rule] | None = None) -> None:
