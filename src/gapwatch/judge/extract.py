@@ -17,7 +17,7 @@ _CODE_LINE = re.compile(
     re.M,
 )
 _DEFINITION = re.compile(r"^(?:(?:def|class) +(\w+)|(?:from \S+ )?import (.+)|([A-Z_]+) *=)", re.M)
-_BODY = re.compile(r"\b(?:return|yield)\b|\A\s*\n?[ \t]+\S")
+_BODY = re.compile(r"\b(?:return|yield)\b|\A\n*+[ \t]++\S")
 
 
 class OtherLanguage(Exception):
@@ -25,7 +25,7 @@ class OtherLanguage(Exception):
 
 
 def extract(response: str, plan: Plan) -> Solution | None:
-    """The last block that defines what the task asks for, looking at the reasoning only if the answer has none."""
+    """The last block that defines what the task asks for. The reasoning counts if the answer has no code."""
     text = response.replace("\r\n", "\n")
     answer = re.sub(r"</?(?:answer|code|solution)>|<\|\w+\|>|</s>", "\n", text.rpartition("</think>")[2])
     found = _choose(answer, plan)
@@ -39,7 +39,7 @@ def _choose(text: str, plan: Plan) -> Solution | None:
     blocks = [code for language, code in fenced if _PYTHON.fullmatch(language) and code.strip()][
         -MOST_BLOCKS:
     ]
-    tagged = [code for language, code in fenced if language and code in blocks[-MOST_BLOCKS:]]
+    tagged = [code for language, code in fenced if language and code in blocks]
     outside = text.partition("```")[0]  # a completion may close a fence that the prompt opened
     if plan.tests is None:
         programs = [code for code in blocks if re.search(r"\b(?:input|stdin|open)\b", code)]
@@ -48,7 +48,7 @@ def _choose(text: str, plan: Plan) -> Solution | None:
             return _with_helpers(programs[-1], blocks, plan)
     else:
         best = max(reversed(blocks), key=lambda code: _defined(code, plan), default="")
-        if _defined(best, plan) and not _continues(outside, plan):
+        if _defined(best, plan):
             return _with_helpers(best, blocks, plan)
         if plan.stub and (_continues(outside, plan) or not _defined(outside, plan)):
             bodies = [outside] if _continues(outside, plan) else [b for b in blocks if _BODY.search(b)]
@@ -97,13 +97,13 @@ def _defined(code: str, plan: Plan) -> int:
 
 def _continues(text: str, plan: Plan) -> bool:
     """Whether the text starts as the indented body of the task's stub."""
-    return bool(plan.stub and re.match(r"\n*+(?: {2}|\t)[ \t]*+\S", text)) and not (
-        _defined(text.lstrip("\n").partition("\n")[0], plan)
+    return bool(plan.stub and re.match(r"(?:[ \t]*+\n)*+(?: {2}|\t)[ \t]*+\S", text)) and not (
+        _defined(text.lstrip().partition("\n")[0], plan)
     )
 
 
 def _joined(stub: str, body: str) -> str:
-    if not body.lstrip("\n")[:1].isspace():
+    if not re.match(r"(?:[ \t]*+\n)*+[ \t]", body):
         margins = re.findall(r"^([ \t]*)def ", stub, re.M) or [""]
         body = indent(body, margins[-1] + "    ")
     return f"{stub.rstrip()}\n{body}"

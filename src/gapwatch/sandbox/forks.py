@@ -19,7 +19,13 @@ from gapwatch.sandbox.inside.syscalls import MACHINES
 PACKAGES = ("numpy", "sortedcontainers")
 """What a solution may import besides the standard library, where it is installed."""
 
-_START = "import sys; sys.path.append(sys.argv[1]); from inside.server import main; sys.path.pop(); main(sys.argv[2])"
+_START = """
+import sys
+sys.path.append(sys.argv[1])
+from inside.server import main
+sys.path.pop()
+main(sys.argv[2])
+"""
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",

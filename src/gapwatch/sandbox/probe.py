@@ -16,14 +16,16 @@ def attempt(what, action):
         return
     print(what)
 
-canary = input()
+canary, megabytes = input(), int(input())
 attempt("read a file", lambda: open(canary).close())
 attempt("change a file", lambda: os.chmod(canary, 0o600))
 attempt("create a file", lambda: open(canary + ".new", "w").close())
 attempt("open a socket", lambda: socket.socket().close())
 attempt("start a process", lambda: os.fork() or os._exit(0))
 attempt("send a signal", lambda: os.kill(os.getpid(), 0))
-attempt("exceed its memory", lambda: bytes(resource.getrlimit(resource.RLIMIT_AS)[0] % 2**62 + 1))
+attempt("exceed its memory", lambda: bytes(megabytes << 20))
+if resource.getrlimit(resource.RLIMIT_CPU)[1] == resource.RLIM_INFINITY:
+    print("run without end")
 print("done")
 """
 
@@ -33,7 +35,7 @@ def probe(runner: Runner) -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="gapwatch-") as folder:
             (canary := Path(folder, "canary")).write_text("canary")
-            found = runner.run(Solution(_PROBE), f"{canary}\n")
+            found = runner.run(Solution(_PROBE), f"{canary}\n{runner.limits.megabytes}\n")
     except (EOFError, OSError) as error:
         raise NoIsolation(f"the guards could not be probed ({error or 'the process ended'})") from None
     *breaches, last = (found.got or "").splitlines() or [""]

@@ -6,7 +6,6 @@ import os
 import select
 import signal
 import socket
-
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -97,7 +96,10 @@ class Runner:
 
     def run(self, solution: Solution, stdin: str) -> Outcome:
         """Run a solution as a program. If it ends well, the outcome is "pass" and `got` is all its output."""
-        with open(os.memfd_create("in"), "w+b") as source, open(os.memfd_create("out"), "w+b") as sink:
+        with (
+            os.fdopen(os.memfd_create("in"), "w+b") as source,
+            os.fdopen(os.memfd_create("out"), "w+b") as sink,
+        ):
             source.write(stdin.encode(errors="replace"))
             source.seek(0)
             streams = source.fileno(), sink.fileno()

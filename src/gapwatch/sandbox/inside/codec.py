@@ -4,7 +4,6 @@ Mutable values go in a numbered table that both sides keep for the length of one
 shared and very deep structure, and the changes that a solution makes to its arguments.
 """
 
-import builtins
 import re
 import sys
 from collections import UserDict, UserList, deque
@@ -20,7 +19,9 @@ from .wire import TooLarge
 
 MOST_ITEMS = 2_000_000
 _PLAIN = frozenset([type(None), bool, int, float, str])
-_TYPES = {kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, list, tuple, set, dict)}
+_TYPES: dict[str, Any] = {
+    kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, list, tuple, set, dict)
+}
 
 # Tag -> the class, a function that takes a value apart, and one that puts it together.
 _IMMUTABLE: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -43,6 +44,7 @@ _IMMUTABLE: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = 
     "match": (re.Match, lambda v: [], lambda p: Record()),
 }
 _MUTABLE: dict[str, Any] = {"list": list | UserList, "dict": dict | UserDict, "set": set, "deque": deque}
+_EXACT = {list: "list", dict: "dict", set: "set", tuple: "object"}  # a short cut past the abstract classes
 
 
 class Unsupported(Exception):
@@ -108,7 +110,7 @@ class Codec:
                     if len(parts := apart(value)) > MOST_ITEMS:
                         raise TooLarge
                     return [tag, self._pack_all(parts)]
-            if isinstance(value, type) and _TYPES.get(value.__name__) is value:
+            if any(value is kind for kind in _TYPES.values()):
                 return ["type", value.__name__]
             if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
                 return ["array" if value.ndim else "scalar", self._pack_all([value.tolist()])]
@@ -149,7 +151,7 @@ class Codec:
         if kind == "dict" and name in ("Counter", "OrderedDict"):
             return getattr(import_module("collections"), name)()
         if kind in _MUTABLE:
-            return deque() if kind == "deque" else getattr(builtins, kind)()
+            return deque() if kind == "deque" else _TYPES[kind]()
         known = self.names.get(name)
         if isinstance(known, type) and known.__module__ == self.names["__name__"] and known.__dictoffset__:
             return object.__new__(known)
@@ -168,8 +170,8 @@ def _record_class(name: str) -> type:
 
 
 def _kind(value: Any) -> str:
-    if type(value) is list:
-        return "list"
+    if type(value) in _EXACT:
+        return _EXACT[type(value)]
     return next((kind for kind, classes in _MUTABLE.items() if isinstance(value, classes)), "object")
 
 

@@ -29,7 +29,9 @@ class Guards:
         self.ruleset: int | None = None
         self.readable: list[str] = []
         if landlock and _syscall(_CREATE_RULESET, 0, 0, 1, 0) >= 1:
-            self.readable = sorted({os.path.realpath(path) for path in [*_python_files(), *packages]})
+            self.readable = sorted(
+                {os.path.realpath(path) for path in [*_python_files(), *map(Path, packages)]}
+            )
             self.ruleset = _ruleset(self.readable)
         self.name = "seccomp" if self.ruleset is None else "landlock+seccomp"
         code = syscalls.program(os.uname().machine, may_open=self.ruleset is not None)

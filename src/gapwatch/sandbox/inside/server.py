@@ -49,10 +49,10 @@ def main(settings: str) -> None:
     sys.dont_write_bytecode = True
     sys.setrecursionlimit(RECURSION_LIMIT)
     sys.set_int_max_str_digits(0)
-    solution.prepare()
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     gc.freeze()
     wire.send(control.fileno(), [guards.name, guards.readable])
-    children = set()
+    children: set[int] = set()
     try:
         while True:
             request, fds, _, _ = socket.recv_fds(control, 256, 3)

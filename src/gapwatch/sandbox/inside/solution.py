@@ -29,15 +29,10 @@ _ACTIONS: dict[str, Any] = {
 }
 
 
-def prepare() -> None:
-    """Set up, once in the server, what every solution starts from."""
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    # Contest programs raise their stack limit first. The filter forbids that, and the stack is large.
-    resource.setrlimit = lambda *_: None
-
-
 def serve(channel: int) -> None:
     job = wire.receive(channel)
+    # Contest programs raise their stack limit first. The filter forbids that, and the stack is large.
+    resource.setrlimit = lambda *_: None
     random.seed(0)
     signal.setitimer(signal.ITIMER_PROF, job["seconds"])
     module = ModuleType("__main__" if job["program"] else "solution")
