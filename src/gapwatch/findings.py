@@ -16,6 +16,8 @@ class Source(Struct, kw_only=True):
     format: str
     columns: dict[str, str] = field(default_factory=dict)  # role -> the source's name for it
     metrics: list[str] = field(default_factory=list)
+    components: list[str] = field(default_factory=list)  # metrics known to be reward terms, even if all NaN
+    logged_means: bool = False  # rows are means over a logging window, not samples
     slices: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # sentences, such as how the reward was obtained
     skipped: dict[str, int] = field(default_factory=dict)  # what was left out and why -> how many

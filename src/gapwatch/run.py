@@ -20,6 +20,7 @@ SCHEMA = pl.Schema(
         "step": pl.Int64(),
         "position": pl.UInt32(),  # of the row within its step, as the source has it
         "group": pl.UInt32(),  # 0, 1, 2 ... within the step; rows that answer one prompt share it
+        "time": pl.Datetime("us", "UTC"),  # a time logged with no offset is taken as it stands
         "id": pl.String(),  # as the source has it, so not always unique
         "task": pl.String(),
         "episode": pl.String(),

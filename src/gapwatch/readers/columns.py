@@ -26,6 +26,8 @@ _USUAL = {
     "claim": "claim claimed passed pass is_correct correct success solved",
     "outcome": "outcome",
     "episode": "episode episode_id",
+    "time": "timestamp time datetime date_time ts wall_time recorded_at created_at logged_at started_at "
+    "time_utc timestamp_utc timestamp_ms timestamp_s time_ms unix_time event_time start_time date",
 }
 NAMES = {role: names.split() for role, names in _USUAL.items()}
 TEXT_ROLES = ("prompt", "response", "reasoning", "tools")
@@ -91,6 +93,9 @@ def recognise(sample: pl.DataFrame, chosen: Mapping[str, str]) -> dict[str, str]
         name_ = next((name for name in found if name and _fits(role, sample[name])), None)
         if role not in roles and name_ is not None:
             roles[role] = name_
+    if "time" not in roles:
+        dated = (c.name for c in sample if c.dtype in (pl.Datetime, pl.Date) and c.name in free.values())
+        roles |= {"time": name for name in list(dated)[:1]}
     return {role: roles[role] for role in NAMES if role in roles}
 
 
@@ -107,6 +112,12 @@ def _fits(role: str, column: pl.Series) -> bool:
             return True
         found, strays = values.numbers(column.head(256))
         return strays > 0 or not found.count() or plain(column.name) == "output"
+    if role == "time":
+        try:
+            found, strays = values.times(column.head(256))
+        except values.AmbiguousDates:
+            return True  # later rows may settle it
+        return found.count() > strays
     if role in ("claim", "outcome"):
         found, strays = values.numbers(column.head(256))
         return strays <= found.count() and (role == "outcome" or found.drop_nulls().is_in([0.0, 1.0]).all())

@@ -61,6 +61,7 @@ class Converter:
         self._roles = dict(roles)
         self._tallies: dict[str, _Tally] = {}
         self._names: set[str] = set()
+        self._day_first: bool | None = None
 
     def rows(self, raw: pl.DataFrame) -> pl.DataFrame:
         """The frame's rows in their own order, with `KEY` in place of `position` and `group`."""
@@ -80,6 +81,8 @@ class Converter:
         made = {"step": step.cast(pl.Int64)}
         made |= {role: values.labels(raw[names[role]]) for role in ("id", "task", "episode") if role in names}
         made |= {role: self._numbers(raw[names[role]]) for role in ("reward", "outcome") if role in names}
+        if "time" in names:
+            made["time"] = self._times(raw[names["time"]])
         if "claim" in names:
             made["claim"] = self._claims(raw[names["claim"]])
         for role in ("response", "prompt", "reasoning", "tools"):
@@ -130,6 +133,21 @@ class Converter:
         found, strays = values.numbers(column)
         if name != self._roles.get("reward") or not columns.has_text(self._roles):
             skip(self._source, f"values of {name!r} that are not finite numbers", strays)
+        return found
+
+    def _times(self, column: pl.Series) -> pl.Series:
+        if self._day_first is None:
+            self._day_first = values.is_day_first(column)
+        try:
+            found, strays = values.times(column, self._day_first)
+        except values.AmbiguousDates:
+            note(
+                self._source,
+                f"Dates in {column.name!r} that could start with the day or the month were left out. "
+                "Write dates as YYYY-MM-DD.",
+            )
+            found, strays = pl.Series(dtype=values.TIME).extend_constant(None, len(column)), column.count()
+        skip(self._source, f"values of {column.name!r} that are not times", strays)
         return found
 
     def _claims(self, column: pl.Series) -> pl.Series:

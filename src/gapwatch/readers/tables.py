@@ -17,6 +17,7 @@ from gapwatch.readers.folders import drop_abandoned, is_evaluation, series_and_s
 from gapwatch.readers.frames import coalesce, from_pandas, from_records, in_slices
 from gapwatch.readers.log import Log, note, nothing_read, scratch, skip
 from gapwatch.readers.resumes import last_attempt, resume_steps
+from gapwatch.readers.timed import in_time_order
 
 FILE_NAME, ROW_ORDER = "file name", "row order"
 
@@ -41,6 +42,8 @@ def from_memory(data: Any, chosen: Mapping[str, str], source: Source) -> Log:
     if "step" in roles:
         steps = _steps(in_slices(frame.slice), roles["step"])
         unsorted = _unsorted(steps, roles, source)
+    elif "time" in roles and not columns.has_text(roles):
+        return in_time_order(lambda *_: in_slices(frame.slice), roles, source)
     return _log(in_slices(frame.slice), sample, roles, source, frame.height, unsorted)
 
 
@@ -93,6 +96,10 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
         if len(files) == 1 and "episode" not in roles:
             resumes = resume_steps(every)
         rows, unsorted = len(every), None if resumes else _unsorted(every, roles, source)
+    elif "time" in roles and not columns.has_text(roles):
+        return in_time_order(
+            lambda tally, only: (f for file in files for f in read(file, tally, only=only)), roles, source
+        )
 
     def frames() -> Iterator[pl.DataFrame]:
         for file in order:
