@@ -26,4 +26,4 @@ for run in args.runs:
     print(f"{run}: {seconds:.2f} s, {megabytes:.0f} MB")
     if args.baseline:
         theirs, their_megabytes = timed([*args.baseline, run])
-        print(f"  baseline: {theirs:.1f} s, {their_megabytes:.0f} MB; gapwatch is {theirs / seconds:.1f}x as fast")
+        print(f"  baseline: {theirs:.1f} s, {their_megabytes:.0f} MB, {theirs / seconds:.1f}x as long")
