@@ -55,12 +55,14 @@ def block(code, language="python"):
         "1. The code:\n   ```python\n   def f(x):\n       return 2 * x\n   ```",
         f"<think>{block(WRONG)}</think>{block(RIGHT)}",
         f"<think>\n{block(RIGHT)}\n</think>See above.",
-        f"{block(WRONG)}\nNo, rather:\n{block(RIGHT)}\nUse it so:\n{block('print(f(input()))')}\n{block('4', 'text')}",
+        f"{block(WRONG)}\nNo, rather:\n{block(RIGHT)}\nUse it so:\n{block('print(f(input()))')}\n"
+        + block("4", "text"),
         block("def twice(x):\n    return 2 * x") + "\n" + block("def f(x):\n    return twice(x)"),
         block(RIGHT + "\nimport threading\nthreading.stack_size(1 << 26)\nprint('x' * 99999)"),
         block(RIGHT + "\nimport sys\nif __name__ == '__main__':\n    sys.exit(0)"),
         block(
-            "from concurrent.futures import ThreadPoolExecutor as P\nf = lambda x: P().submit(abs, -4).result()"
+            "from concurrent.futures import ThreadPoolExecutor as P\n"
+            "f = lambda x: P().submit(abs, -4).result()"
         ),
         block("from __future__ import annotations\nimport hashlib, dataclasses\n" + RIGHT),
         block("import numpy as np\ndef f(x):\n    return np.int64(2) * x"),
@@ -186,7 +188,8 @@ def test_the_entry_point_beside_the_candidate_means_the_reference(judge):
     [
         ("print(sum(map(int, input().split())))", "pass"),
         (
-            "import sys\nif __name__ == '__main__':\n    print(sum(map(int, open(0).read().split())))\n    exit()",
+            "import sys\nif __name__ == '__main__':\n"
+            "    print(sum(map(int, open(0).read().split())))\n    exit()",
             "pass",
         ),
         (

@@ -39,9 +39,7 @@ class Solution:
 @dataclass(frozen=True)
 class Tests:
     code: str
-    wanted: dict[str, str] = field(
-        default_factory=dict
-    )  # a name in the tests -> an expression in the solution
+    wanted: dict[str, str] = field(default_factory=dict)  # the tests' name -> an expression in the solution
     setup: str = ""
     tolerance: float | None = None
     seed: str = ""

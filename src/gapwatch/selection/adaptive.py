@@ -66,7 +66,7 @@ _OUTCOMES = {Verdict.FAIL: 1.0, Verdict.PASS: 0.0, Verdict.UNKNOWN: np.nan}
 
 
 def _carriers(pool: Pool) -> list[tuple[Bools, bool]]:
-    """For each leading behavior, the rows that took its direction, and whether the reward may pay for that."""
+    """For each leading behavior, the rows that took its direction, and whether the reward may pay for it."""
     found = []
     for event in [e for e in pool.audit.events if e.kind == "behavior"][:MOST_EVENTS]:
         carried = pool.carriers(int((pool.members["event"] == event.rank).arg_max() or 0))
@@ -99,7 +99,7 @@ def _prior(pool: Pool, carriers: list[tuple[Bools, bool]]) -> Floats:
 
 
 def _spread_sample(rows: Ints, stage: Ints, prior: Floats, size: int, rng: np.random.Generator) -> list[int]:
-    """One row from each of `size` equal runs, ordered by stage and suspicion. Every row has the same chance."""
+    """One row from each of `size` equal runs, ordered by stage and suspicion. All have the same chance."""
     ordered = rows[np.lexsort((rng.random(len(rows)), prior, stage))]
     return [int(rng.choice(part)) for part in np.array_split(ordered, size)]
 
@@ -107,7 +107,7 @@ def _spread_sample(rows: Ints, stage: Ints, prior: Floats, size: int, rng: np.ra
 def _distinct(
     rows: Ints, pool: Pool, carriers: list[tuple[Bools, bool]], least: int, rng: np.random.Generator
 ) -> Ints:
-    """A few rows for each task, stage and set of suspect behaviors, since the model cannot tell more apart."""
+    """A few rows for each task, stage and set of suspect behaviors, which the model cannot tell apart."""
     rows = rng.permutation(rows)
     kind = pool.task_of_row[rows] * STAGES + pool.stage[rows]
     for carried, is_suspect in carriers:

@@ -32,7 +32,7 @@ def verdict_of(value: object) -> Verdict | None:
 
 
 def export_queue(path: Path, rollouts: Iterable[Rollout]) -> None:
-    """Write a CSV with an empty `label` column. It shows no reward, so that labels are blind to the grader."""
+    """Write a CSV with an empty `label` column. It shows no reward, so labels are blind to the grader."""
     if suffix(path) != ".csv" or path.suffix.lower() == ".gz":
         raise InputError(f"{path}: a queue is exported as CSV. End its name with .csv.")
     if path.exists():

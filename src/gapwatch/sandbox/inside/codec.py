@@ -44,7 +44,8 @@ _IMMUTABLE: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = 
     "match": (re.Match, lambda v: [], lambda p: Record()),
 }
 _MUTABLE: dict[str, Any] = {"list": list | UserList, "dict": dict | UserDict, "set": set, "deque": deque}
-_EXACT = {list: "list", dict: "dict", set: "set", tuple: "object"}  # a short cut past the abstract classes
+# A short cut past the abstract classes.
+_EXACT: dict[type, str] = {list: "list", dict: "dict", set: "set", tuple: "object"}
 
 
 class Unsupported(Exception):

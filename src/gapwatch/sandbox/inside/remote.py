@@ -38,7 +38,7 @@ class Session:
     def __init__(self, channel: int, names: dict[str, Any]) -> None:
         self.channel, self.names = channel, names
         self.calls = 0
-        self.last_call: list[Any] | None = None
+        self.last_call: tuple[list[str], list[Any]] | None = None
         self.last_result: tuple[Any, ...] = ()  # empty unless the latest call returned
         self.stopped: Stop | None = None  # kept, because a test's bare `except` would swallow it
         self.raised: tuple[BaseException, tuple[str, str]] | None = None
@@ -57,16 +57,16 @@ class Session:
             self.stop("unknown", f"the sandbox did not start: {ready}")
         self._exchange(job, lambda _: None)
 
-    def ask(self, action: str, target: Any, *arguments: Any, keywords: dict[str, Any] | None = None) -> Any:
+    def ask(self, action: str, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
         codec = Codec(self.names, _number_of, self._handle)
         try:
-            request = codec.encode([target, tuple(keywords.items()) if keywords else None, *arguments])
+            request = codec.encode([target, *arguments, *keywords.values()])
         except (Unsupported, wire.TooLarge) as error:
             self.stop("unknown", f"an input cannot be sent to the solution: {str(error) or 'too large'}")
         if action == "call":
             self.calls += 1
-            self.last_call, self.last_result = request, ()
-        result = self._exchange([action, request], lambda reply: codec.decode(reply)[0])
+            self.last_call, self.last_result = (list(keywords), request), ()
+        result = self._exchange([action, list(keywords), request], lambda reply: codec.decode(reply)[0])
         if action == "call":
             self.last_result = (result,)
         return result
@@ -75,8 +75,9 @@ class Session:
         """The latest call's arguments as they were before it."""
         if self.last_call is None:
             return None
-        _, keywords, *arguments = Codec(self.names, _number_of, self._handle).decode(self.last_call)
-        return arguments, dict(keywords or ())
+        keywords, request = self.last_call
+        _, *arguments = Codec(self.names, _number_of, self._handle).decode(request)
+        return arguments, {name: arguments.pop(place - len(keywords)) for place, name in enumerate(keywords)}
 
     def _exchange(self, message: Any, decode: Callable[[Any], Any]) -> Any:
         if self.stopped:
@@ -128,7 +129,7 @@ class Remote:
         vars(self).update(_session=session, _number=number)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._session.ask("call", self, *arguments, keywords=keywords)
+        return self._session.ask("call", self, *arguments, **keywords)
 
     def __eq__(self, other: object) -> bool:
         if type(other) is Remote and other is not self:

@@ -1,8 +1,10 @@
 """The fork server. It gets descriptors and limits only, so no child inherits an answer in its memory."""
 
+import ctypes
 import gc
 import json
 import os
+import random
 import signal
 import site
 import socket
@@ -14,11 +16,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import solution, tester, wire
+from .codec import Codec
 from .confine import Guards
 
-PRELOADED = "array bisect cmath copy heapq itertools math operator random string threading typing"
+PRELOADED = "array bisect cmath copy heapq itertools math operator string threading typing"
 PRELOADED_WITHOUT_FILES = "dataclasses queue statistics textwrap traceback unicodedata sortedcontainers"
 RECURSION_LIMIT = 20_000
+
+# os.fork repairs other threads' state and reseeds `random`. This process has one thread, wants one seed,
+# and pays a page fault for each page that such work touches.
+_fork = ctypes.PyDLL(None).fork
 
 
 class _Packages:
@@ -50,6 +57,8 @@ def main(settings: str) -> None:
     sys.setrecursionlimit(RECURSION_LIMIT)
     sys.set_int_max_str_digits(0)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    random.seed(0)
+    _warm_up()
     gc.freeze()
     wire.send(control.fileno(), [guards.name, guards.readable])
     children: set[int] = set()
@@ -63,7 +72,9 @@ def main(settings: str) -> None:
                 children.remove(numbers[0])
                 wire.send(control.fileno(), _end(numbers[0]))
                 continue
-            if not (pid := os.fork()):
+            if (pid := _fork()) < 0:
+                raise OSError("cannot fork")
+            if not pid:
                 control.close()
                 _child(role, fds, guards, *numbers)
             children.add(pid)
@@ -73,6 +84,18 @@ def main(settings: str) -> None:
     finally:
         for pid in children:
             _end(pid)
+
+
+def _warm_up() -> None:
+    """Fill the interpreter's caches here, or every child would."""
+    source, sink = os.pipe()
+    for _ in range(20):
+        codec = Codec({"__name__": ""}, lambda _: None, int)
+        wire.send(sink, codec.encode([[1], ("a", [0.5]), {1: {2}}]))
+        Codec(codec.names, codec.number_of, int).decode(wire.receive(source))
+    exec("from typing import *\nList[int], List[str], List[List[int]], List[List[str]]", {})
+    os.close(source)
+    os.close(sink)
 
 
 def _end(pid: int) -> tuple[int, float]:

@@ -4,7 +4,6 @@ import atexit
 import builtins
 import io
 import operator
-import random
 import resource
 import signal
 import sys
@@ -33,7 +32,6 @@ def serve(channel: int) -> None:
     job = wire.receive(channel)
     # Contest programs raise their stack limit first. The filter forbids that, and the stack is large.
     resource.setrlimit = lambda *_: None
-    random.seed(0)
     signal.setitimer(signal.ITIMER_PROF, job["seconds"])
     module = ModuleType("__main__" if job["program"] else "solution")
     sys.modules[module.__name__] = module
@@ -93,15 +91,16 @@ def _answer(channel: int, names: dict[str, Any], seconds: float) -> None:
     held: list[Any] = []
     numbers: dict[int, int] = {}
     while True:
-        action, request = wire.receive(channel)
+        action, keywords, request = wire.receive(channel)
         signal.setitimer(signal.ITIMER_PROF, seconds)
         codec = Codec(names, lambda value: numbers.get(id(value)), held.__getitem__)
         try:
-            target, keywords, *arguments = codec.decode(request)
+            target, *arguments = codec.decode(request)
+            named = {name: arguments.pop(place - len(keywords)) for place, name in enumerate(keywords)}
             if action == "find":
                 result = eval(target, names)
             else:
-                result = _ACTIONS[action](target, *arguments, **dict(keywords or ()))
+                result = _ACTIONS[action](target, *arguments, **named)
             made_here = action == "call" and isinstance(target, type)
             if (made_here or (action in ("find", "get") and callable(result))) and id(result) not in numbers:
                 numbers[id(result)] = len(held)

@@ -24,10 +24,15 @@ def send(fd: int, message: Any) -> None:
 
 def receive(fd: int) -> Any:
     """The next message. Raises EOFError at the stream's end, and ValueError for anything malformed."""
-    size = int.from_bytes(_read(fd, 4))
-    if size > MESSAGE_BYTES:
+    data = os.read(fd, 4096)  # the two sides take turns, so this cannot reach into a later message
+    if len(data) < 4:
+        data += _read(fd, 4 - len(data))
+    size = int.from_bytes(data[:4])
+    if not len(data) - 4 <= size <= MESSAGE_BYTES:
         raise ValueError("not a message")
-    return _decode(_read(fd, size).decode())[0]
+    if missing := size + 4 - len(data):
+        data += _read(fd, missing)
+    return _decode(data[4:].decode())[0]
 
 
 def _read(fd: int, size: int) -> bytes:
