@@ -33,7 +33,7 @@ class _Series:
 
 
 def from_memory(data: Any, chosen: Mapping[str, str], source: Source) -> Log:
-    frame = _frame(data)
+    frame = as_frame(data)
     if not frame.height:
         raise nothing_read(source)
     sample = next(in_slices(frame.slice))
@@ -47,7 +47,7 @@ def from_memory(data: Any, chosen: Mapping[str, str], source: Source) -> Log:
     return _log(in_slices(frame.slice), sample, roles, source, frame.height, unsorted)
 
 
-def _frame(data: Any) -> pl.DataFrame:
+def as_frame(data: Any) -> pl.DataFrame:
     library = type(data).__module__.partition(".")[0]
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return data.lazy().collect()
@@ -112,6 +112,19 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
     return _log(coalesce(kept), sample, roles, source, rows, unsorted)
 
 
+def has_rollouts(root: Path, files: Sequence[Path], chosen: Mapping[str, str], source: Source) -> bool:
+    """Whether any of the files holds responses from training, and not just numbers or tasks."""
+    try:
+        series = _survey(root, files, scratch(source))
+    except InputError:
+        return False
+    return any(_holds_rollouts(one, columns.recognise(one.sample, chosen)) for one in series)
+
+
+def _holds_rollouts(one: _Series, roles: Mapping[str, str]) -> bool:
+    return columns.has_text(roles) and ("step" in roles or "reward" in roles or one.sample_step is not None)
+
+
 def _survey(root: Path, files: Sequence[Path], source: Source) -> list[_Series]:
     """Group the files into series, and look at the start of each series."""
     grouped: defaultdict[tuple[str, str], dict[Path, int | None]] = defaultdict(dict)
@@ -146,7 +159,7 @@ def _choose(series: list[_Series], chosen: Mapping[str, str], source: Source) ->
         stepped = "step" in roles or one.sample_step is not None
         return (
             all(name in one.sample for name in roles.values()),
-            columns.has_text(roles) and (stepped or "reward" in roles),
+            _holds_rollouts(one, roles),
             stepped,
             not is_evaluation(one.name),
             "reward" in roles,
