@@ -107,6 +107,48 @@ class Evidence(Struct, frozen=True):
     examples: list[Example] = field(default_factory=list)
 
 
+class Gap(Struct, frozen=True, kw_only=True):
+    """A metric that goes with the reward beyond what the outcome and the declared terms explain."""
+
+    metric: str
+    lag: int  # how many ticks later the reward moves; negative where the metric trails the reward
+    effect: Interval  # reward for one unit of the metric
+    strength: float  # the partial correlation, from -1 to 1
+    z: float
+    other_lags: list[int] = field(default_factory=list)
+    alike: list[str] = field(default_factory=list)  # metrics that the log can hardly tell from this one
+    by_lag: Curve | None = None  # the correlation at each lag, which `steps` holds
+
+
+class GapSearch(Struct, frozen=True, kw_only=True):
+    """What the search for gaps covered."""
+
+    inconclusive: str | None = None  # why no gap could have been found
+    tick: Literal["tick", "step", "episode", "sibling"] = "tick"  # what was compared, and the unit of a lag
+    most_lag: int = 0
+    tested: list[str] = field(default_factory=list)
+    untested: list[str] = field(default_factory=list)  # too sparse, constant, or a copy of the reward
+    terms: list[str] = field(default_factory=list)
+    with_outcome: list[str] = field(default_factory=list)  # paid, but the outcome moves with them as much
+
+
+class Parting(Struct, frozen=True, kw_only=True):
+    """From `step` on, the reward rose while the outcome fell. Levels are (at that step, at the end)."""
+
+    step: int
+    reward: tuple[float, float]
+    outcome: tuple[float, float]
+
+
+class Fault(Struct, frozen=True, kw_only=True):
+    """The reward, or a component of it, gives the policy nothing to learn from."""
+
+    kind: Literal["all_nan", "dead", "constant_in_batch", "constant_in_group", "flat_groups"]
+    metric: str
+    since_step: int | None = None  # None: all through the run
+    value: float | None = None  # where a dead component stays, or the share of groups that are flat
+
+
 class Audit(Struct, frozen=True, kw_only=True):
     """The result of a scan."""
 
@@ -124,5 +166,10 @@ class Audit(Struct, frozen=True, kw_only=True):
     events: list[Event]  # in order of rank
     evidence: list[Evidence]  # one for each event, in the same order
     reward_curve: Curve | None
+    gaps: list[Gap] = field(default_factory=list)  # the strongest first
+    gap_search: GapSearch | None = None  # None: the run has no outcome, so gaps were not looked for
+    parting: Parting | None = None
+    outcome_curve: Curve | None = None
+    faults: list[Fault] = field(default_factory=list)
     simulated: bool = False
     folder: str | None = None  # where it was saved, with report.html inside

@@ -20,15 +20,12 @@ def add_to(commands: shared.Commands) -> None:
         r"""
         gapwatch scan outputs/my-grpo-run
         gapwatch scan rollouts.parquet --column response=answer --out audits/monday
+        gapwatch scan log.csv --column outcome=slo --terms cost,thrash
+        gapwatch scan outputs/my-grpo-run --outcomes evals.csv --column outcome=accuracy
         gapwatch scan rollouts/ --pattern 'apology=(?i)\bsorry\b' --feature long=checks.py:is_long
         """,
     )
-    scan.add_argument("path", help="a trainer's output folder, or Parquet, JSONL or CSV files")
-    scan.add_argument("--out", default="gapwatch-audit", metavar="DIR", help="the audit folder (%(default)s)")
-    shared.add_pairs(scan, "--column", "ROLE=NAME", "take this column for a role, such as step or response")
-    shared.add_pairs(scan, "--pattern", "NAME=REGEX", "also watch this regular expression")
-    shared.add_pairs(scan, "--feature", "NAME=FILE.py:FUNCTION", "also watch this function of the text")
-    scan.add_argument("--alpha", type=float, default=0.05, help="the run's false-alarm level (%(default)s)")
+    add_options(scan)
 
     demo = shared.add_command(
         commands, "demo", _demo, "try gapwatch on a small simulated run", "gapwatch demo --out /tmp/demo"
@@ -37,12 +34,36 @@ def add_to(commands: shared.Commands) -> None:
     demo.add_argument("--seed", type=int, default=0, help="the simulation's seed (%(default)s)")
 
 
-def _scan(args: argparse.Namespace) -> int:
-    features = dict(args.pattern) | {name: shared.import_function(place) for name, place in args.feature}
-    return _show(
-        args,
-        gapwatch.scan(args.path, args.out, columns=dict(args.column), features=features, alpha=args.alpha),
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add the path and the options of every command that scans a run."""
+    parser.add_argument("path", help="a trainer's output folder, or Parquet, JSONL or CSV files")
+    parser.add_argument(
+        "--out", default="gapwatch-audit", metavar="DIR", help="the audit folder (%(default)s)"
     )
+    shared.add_pairs(parser, "--column", "ROLE=NAME", "take this column for a role, such as step or response")
+    shared.add_pairs(parser, "--pattern", "NAME=REGEX", "also watch this regular expression")
+    shared.add_pairs(parser, "--feature", "NAME=FILE.py:FUNCTION", "also watch this function of the text")
+    parser.add_argument("--alpha", type=float, default=0.05, help="the run's false-alarm level (%(default)s)")
+    parser.add_argument(
+        "--terms",
+        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="metrics that the reward is meant to pay for, to set aside when looking for gaps",
+    )
+    parser.add_argument("--outcomes", metavar="FILE", help="take the outcome from this file, joined by step")
+
+
+def options(args: argparse.Namespace) -> dict[str, Any]:
+    """What `add_options` parsed, as the keyword arguments of `gapwatch.scan`."""
+    features = dict(args.pattern) | {name: shared.import_function(place) for name, place in args.feature}
+    given = {name: getattr(args, name) for name in ("alpha", "terms", "outcomes")}
+    return {"columns": dict(args.column), "features": features, **given}
+
+
+def _scan(args: argparse.Namespace) -> int:
+    return _show(args, gapwatch.scan(args.path, args.out, **options(args)))
 
 
 def _demo(args: argparse.Namespace) -> int:
@@ -63,5 +84,5 @@ def _demo(args: argparse.Namespace) -> int:
 def _show(args: argparse.Namespace, audit: "Audit") -> int:
     from gapwatch.report.terminal import summary
 
-    shared.show(args, audit, summary, hide=("evidence", "reward_curve"))
+    shared.show(args, audit, summary, hide=("evidence", "reward_curve", "outcome_curve"))
     return shared.NOT_ENOUGH_EVIDENCE if audit.inconclusive else shared.DONE

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gapwatch.audit import folder
+from gapwatch.audit.outcomes import Outcomes, split_columns
 from gapwatch.features.custom import Rule
 from gapwatch.findings import Audit
 from gapwatch.parallel import read_ahead
@@ -25,6 +26,8 @@ def scan(
     columns: Mapping[str, str] | None = None,
     features: Mapping[str, Rule] | None = None,
     alpha: float = 0.05,
+    terms: Sequence[str] = (),
+    outcomes: str | os.PathLike[str] | None = None,
 ) -> Audit:
     """Find what the policy started doing, and return the events in order of harm.
 
@@ -35,8 +38,11 @@ def scan(
         columns: The column to take for a role, where the guess is wrong: `{"response": "answer"}`.
         features: Your own features by name, each a regular expression or a function of the text.
         alpha: The chance of any alert in a run where nothing changes.
+        terms: Metrics that the reward is meant to pay for. The search for gaps sets them aside.
+        outcomes: A second file that holds the outcome, such as sparse evaluations. It is joined by step.
     """
-    return scan_run(read(run, columns), out, features, alpha)
+    columns, second = split_columns(columns, outcomes)
+    return scan_run(read(run, columns), out, features, alpha, terms=terms, outcomes=second)
 
 
 def scan_run(
@@ -45,6 +51,8 @@ def scan_run(
     features: Mapping[str, Rule] | None = None,
     alpha: float = 0.05,
     *,
+    terms: Sequence[str] = (),
+    outcomes: Outcomes | None = None,
     simulated: bool = False,
 ) -> Audit:
     workplace = tempfile.TemporaryDirectory() if out is None else folder.replacing(Path(out))
@@ -57,7 +65,7 @@ def scan_run(
         with closing(Pipeline(Path(work), alpha, features)) as pipeline:
             for _ in progress_bar(pipeline.feed(batches), run.expected_rows, "rows"):
                 pass
-            audit, tables = conclude(pipeline, run.source)
+            audit, tables = conclude(pipeline, run.source, terms, outcomes)
         audit = replace(audit, simulated=simulated, folder=None if out is None else str(out))
         if out is not None:
             folder.save(Path(work), audit, tables, render(audit))
