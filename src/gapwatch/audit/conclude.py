@@ -1,7 +1,6 @@
 """Turn what a pipeline has seen so far into an audit and its tables."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,6 +8,8 @@ from msgspec.structs import replace
 
 from gapwatch import stats
 from gapwatch.audit.examples import examples_of, quote
+from gapwatch.audit.gaps import with_gaps
+from gapwatch.audit.outcomes import Outcomes
 from gapwatch.audit.pipeline import Pipeline
 from gapwatch.events.build import Finding, find_events
 from gapwatch.events.grouping import Candidate
@@ -21,7 +22,7 @@ FEWEST_GROUPS = 32
 
 
 def conclude(
-    pipeline: Pipeline, source: Source, terms: Sequence[str] = (), outcomes: Path | None = None
+    pipeline: Pipeline, source: Source, terms: Sequence[str] = (), outcomes: Outcomes | None = None
 ) -> tuple[Audit, dict[str, pl.DataFrame]]:
     history = pipeline.history()
     layout, ids = history.layout, history.rows["id"]
@@ -64,7 +65,7 @@ def conclude(
         "series": _series_table(findings, history),
         "members": _members_table(findings, history),
     }
-    return audit, tables
+    return with_gaps(audit, history, terms, outcomes), tables
 
 
 def _why_untestable(pipeline: Pipeline, history: History) -> str | None:
