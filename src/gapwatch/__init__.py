@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any
 from gapwatch.errors import GapwatchError, InputError
 
 if TYPE_CHECKING:
+    from gapwatch.commands.attach import attach
     from gapwatch.commands.demo import demo
+    from gapwatch.commands.gate import gate, seal
     from gapwatch.commands.scan import load, scan
     from gapwatch.commands.study import study
     from gapwatch.commands.verify import export_queue, verify
+    from gapwatch.commands.watch import watch
     from gapwatch.findings import Audit, Event
+    from gapwatch.live.monitor import Monitor
+    from gapwatch.rulings import Ruling
     from gapwatch.verdicts import Check, Verdict, Verification
 
 __all__ = [
@@ -19,14 +24,20 @@ __all__ = [
     "Event",
     "GapwatchError",
     "InputError",
+    "Monitor",
+    "Ruling",
     "Verdict",
     "Verification",
+    "attach",
     "demo",
     "export_queue",
+    "gate",
     "load",
     "scan",
+    "seal",
     "study",
     "verify",
+    "watch",
 ]
 
 # Imported on first use, so that `gapwatch --help` waits for neither Polars nor Numba.
@@ -39,6 +50,12 @@ _HOMES = {
     "study": "commands.study",
     "export_queue": "commands.verify",
     "verify": "commands.verify",
+    "watch": "commands.watch",
+    "attach": "commands.attach",
+    "Monitor": "live.monitor",
+    "gate": "commands.gate",
+    "seal": "commands.gate",
+    "Ruling": "rulings",
     "Check": "verdicts",
     "Verdict": "verdicts",
     "Verification": "verdicts",

@@ -1,4 +1,4 @@
-"""Slices: the parts of a run that share a value in a categorical column."""
+"""Slices: the parts of a run that share a category, a time of day, a weekday or a stage of training."""
 
 from dataclasses import dataclass, field
 
@@ -13,6 +13,11 @@ MOST_VALUES = 16
 """A column with more values than this names things rather than sorting them."""
 
 STAGES = 4
+STAGE, MISSING = "stage", "(missing)"
+CLOCKS = {
+    "time_of_day": [f"{hour:02}:00-{hour + 4:02}:00" for hour in range(0, 24, 4)],
+    "weekday": ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"],
+}
 
 WHOLE = 0
 """The number of the slice that holds every row."""
@@ -74,5 +79,58 @@ def stages(steps: Ints) -> Ints:
     >>> stages(np.array([1, 1, 2, 3, 4, 50, 60, 70, 80])).tolist()
     [0, 0, 0, 1, 1, 2, 2, 3, 3]
     """
-    logged, place = np.unique(steps, return_inverse=True)
+    logged, place = dense(steps)
     return place * STAGES // len(logged)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Rows sorted into slices: row i is in the slice called labels[codes[i]]."""
+
+    labels: list[str]
+    codes: Ints
+
+
+def dense(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys in rising order, and each key's place among them."""
+    least = int(keys.min())
+    if int(keys.max()) - least > 4 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    shifted = keys - least
+    used = np.bincount(shifted) > 0
+    return np.flatnonzero(used) + least, shifted if used.all() else (used.cumsum() - 1)[shifted]
+
+
+def axis(column: pl.Series) -> Axis:
+    """A slice for each value, and one for the rows that have none.
+
+    >>> axis(pl.Series([10.0, None, 2.0]))
+    Axis(labels=['2', '10', '(missing)'], codes=array([1, 2, 0]))
+    """
+    found = column.drop_nulls().unique().sort()
+    if column.dtype == pl.String:
+        codes, labels = column.cast(pl.Enum(found)).to_physical(), found.to_list()
+    else:
+        codes, labels = column.rank("dense") - 1, found.cast(pl.String).str.strip_suffix(".0").to_list()
+    return Axis(
+        labels + [MISSING] * column.has_nulls(), codes.cast(pl.Int64).fill_null(len(found)).to_numpy()
+    )
+
+
+def clock_axis(name: str, times: pl.Series) -> Axis:
+    """Slices along one of the `CLOCKS`, in UTC."""
+    labels = CLOCKS[name]
+    codes = times.dt.weekday() - 1 if name == "weekday" else times.dt.hour() // 4
+    return Axis([*labels, MISSING], codes.cast(pl.Int64).fill_null(len(labels)).to_numpy())
+
+
+def stage_axis(steps: Ints) -> Axis:
+    """The `stages`, each named by its steps.
+
+    >>> stage_axis(np.arange(1, 101)).labels
+    ['steps 1-25', 'steps 26-50', 'steps 51-75', 'steps 76-100']
+    """
+    logged, place = dense(steps)
+    bands, band = dense(stages(logged))
+    parts = (logged[band == number] for number in range(len(bands)))
+    return Axis([f"steps {part[0]}-{part[-1]}" for part in parts], band[place])

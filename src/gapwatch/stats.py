@@ -1,5 +1,8 @@
 """Estimates and intervals. The unit of evidence is the prompt group, never the rollout."""
 
+from functools import lru_cache
+from statistics import NormalDist
+
 import numpy as np
 
 from gapwatch.arrays import Floats
@@ -93,3 +96,21 @@ def _least_rate(hits: int, trials: int, chance: float) -> float:
         tail = np.exp(log_ways + k * np.log(rate) + (trials - k) * np.log1p(-rate)).sum()
         low, high = (rate, high) if tail < chance else (low, rate)
     return low
+
+
+@lru_cache(maxsize=4096)
+def student(alpha: float, freedom: int) -> float:
+    """The half-width, in standard errors, of an interval that misses with chance `alpha`.
+
+    >>> [round(student(*given), 2) for given in ((0.05, 1), (0.05, 7), (0.001, 15), (0.05, 10**6))]
+    [12.71, 2.36, 4.07, 1.96]
+    """
+    if freedom > 200:  # Fisher's expansion
+        z = -NormalDist().inv_cdf(alpha / 2)
+        return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    # With t = sqrt(freedom) / tan(angle), the density of the angle is sin(angle) ** (freedom - 1).
+    angles = np.linspace(0, np.pi / 2, 4001)
+    density = np.sin(angles) ** (freedom - 1)
+    tails = np.concatenate([[0], np.cumsum(density[1:] + density[:-1])])
+    angle = np.interp(alpha ** (1 / freedom), (tails / tails[-1]) ** (1 / freedom), angles)
+    return float(np.sqrt(freedom) / np.tan(angle))

@@ -17,7 +17,7 @@ from gapwatch.findings import Audit
 FORMAT = 1
 INDEX, REPORT = "audit.json", "report.html"
 _TABLES = ("rows", "alerts", "series", "members")
-_PARTS = ("verification", "study", "study-queues", "queue")  # these rest on one scan's events
+_PARTS = ("verification", "study", "study-queues", "queue", "ruling")  # these rest on one scan's events
 _OURS = {
     INDEX,
     REPORT,
@@ -94,12 +94,8 @@ def write_file(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-@contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `folder` if the block ends well.
-
-    Only an audit or an empty folder is replaced, and files that a user added to an audit are kept.
-    """
+def check_replaceable(folder: Path) -> None:
+    """Refuse anything but an audit, an empty folder or a name that is free."""
     folder = folder.resolve()
     if folder.exists() and not (folder.is_dir() and (_format_of(folder) or not any(folder.iterdir()))):
         raise InputError(
@@ -113,8 +109,18 @@ def replacing(folder: Path) -> Iterator[Path]:
         raise InputError(
             f"{folder} holds the working directory, so it cannot be replaced. Name another with --out."
         )
+
+
+@contextmanager
+def replacing(folder: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `folder` if the block ends well.
+
+    Files that a user added to an audit are kept. The draft lies beside `folder`, or else in `scratch`.
+    """
+    folder = folder.resolve()
+    check_replaceable(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as work:
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=scratch or folder.parent) as work:
         new = Path(work, "new")
         new.mkdir()
         yield new
@@ -124,6 +130,19 @@ def replacing(folder: Path) -> Iterator[Path]:
         if folder.exists():
             folder.rename(Path(work, "old"))
         new.rename(folder)
+
+
+def share_text(source: Path, target: Path) -> None:
+    """Give one folder the text of another. Its files never change, so they are linked where that works."""
+    if (source / "text").is_dir():
+        shutil.copytree(source / "text", target / "text", copy_function=_link)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def _copy(source: Path, target: Path) -> None:

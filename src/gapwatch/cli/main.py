@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from gapwatch.cli import scan, shared, study, verify
+from gapwatch.cli import gate, scan, shared, study, verify
 from gapwatch.errors import GapwatchError
 
 
@@ -15,10 +15,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="gapwatch",
         description="Find what an RL policy started doing, when, and whether the reward pays for it.",
-        epilog="Start with `gapwatch demo`. Exit codes: 0 done, 2 bad input, 3 not enough evidence.",
+        epilog="Start with `gapwatch demo`. Exit codes: 0 done, 1 a gate failed, 2 bad input, "
+        "3 not enough evidence.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (scan, verify, study):
+    for module in (scan, verify, study, gate):
         module.add_to(commands)
     args = parser.parse_args(argv)
     logging.basicConfig(format="%(message)s")

@@ -1,5 +1,6 @@
 """What `verify` and `study` share: the pool, the ledger and the report."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from gapwatch.audit.text import matching, read_text
 from gapwatch.errors import InputError
 from gapwatch.events.history import History
 from gapwatch.report.page import render
+from gapwatch.rulings import Ruling
 from gapwatch.selection.claims import claims
 from gapwatch.selection.pool import Pool
 from gapwatch.slices import Slicer
@@ -81,6 +83,8 @@ def checker(
         from gapwatch.verifiers.code import CodeVerifier
 
         found = read_tasks(Path(tasks))
+        for what, number in found.skipped.items():
+            logging.getLogger("gapwatch").warning("%s: skipped %s (%d).", tasks, what, number)
         kinds = (
             pool.history.rows.group_by("task", "prompt_id")
             .agg("row")
@@ -91,7 +95,7 @@ def checker(
         checkable = has_text.copy()
         for part in doubtful.sort("first").iter_slices(2048):
             for rollout, rows in zip(rollouts(pool, part["first"].to_list()), part["row"], strict=True):
-                checkable[rows.to_numpy()] &= found.find(None, rollout["prompt"]) is not None
+                checkable[rows.to_numpy()] &= found.find(rollout["task"], rollout["prompt"]) is not None
         if not np.any(checkable):
             named = ", ".join(map(repr, sorted(filter(None, by_id))[:3]))
             raise InputError(
@@ -118,5 +122,6 @@ def publish(folder: Place, name: str, result: Struct) -> None:
     parts = (
         audit_folder.read_part(folder, "verification", Verification),
         audit_folder.read_part(folder, "study", Study),
+        audit_folder.read_part(folder, "ruling", Ruling),
     )
     audit_folder.write_file(folder / audit_folder.REPORT, render(audit_folder.load(folder), *parts).encode())

@@ -34,7 +34,7 @@ TEXT_ROLES = ("prompt", "response", "reasoning", "tools")
 
 _BOOKKEEPING = re.compile(
     r"(.*_)?(idx|index|uid|uuid|timestamp|date|datetime|advantages?)|(created|recorded|started|updated)_at"
-    r"|time|ts|wall_time|runtime|epoch|unnamed_\d+|index_level_\d+|"
+    r"|time|ts|wall_time|runtime|epoch|lr|learning_rate|unnamed_\d+|index_level_\d+|"
 )
 _LABEL = re.compile(
     r"(.*_)?(id|hash|commit|seed)|rank|group|task|gts|gold|ground_truth|solution|answer|pred|(gold|answer)_parsed"
@@ -51,7 +51,7 @@ def plain(name: str) -> str:
 
 
 def is_bookkeeping(name: str) -> bool:
-    """Whether a column is an index, a clock or the advantage, and so neither a metric nor a slice."""
+    """Whether a column is an index, a clock, a schedule or the advantage, and so no metric or slice."""
     return plain(name) in NAMES["step"] or bool(_BOOKKEEPING.fullmatch(plain(name)))
 
 
@@ -65,7 +65,7 @@ def check_roles(chosen: Mapping[str, str]) -> dict[str, str]:
     for role in roles:
         if role not in NAMES:
             meant = [known for known, names in NAMES.items() if role in names]
-            hint = f" Did you mean {meant[0]!r}?" if meant else _suggest(role, NAMES)
+            hint = f" Did you mean {meant[0]!r}?" if meant else suggest(role, NAMES)
             raise InputError(f"--column: there is no role {role!r}.{hint} The roles are {', '.join(NAMES)}.")
     return roles
 
@@ -95,7 +95,8 @@ def recognise(sample: pl.DataFrame, chosen: Mapping[str, str]) -> dict[str, str]
             roles[role] = name_
     if "time" not in roles:
         dated = (c.name for c in sample if c.dtype in (pl.Datetime, pl.Date) and c.name in free.values())
-        roles |= {"time": name for name in list(dated)[:1]}
+        if (first := next(dated, None)) is not None:
+            roles["time"] = first
     return {role: roles[role] for role in NAMES if role in roles}
 
 
@@ -126,7 +127,7 @@ def _fits(role: str, column: pl.Series) -> bool:
 
 def no_such_column(place: str, role: str, name: str, names: Sequence[str]) -> InputError:
     return InputError(
-        f"{place}: there is no column {name!r} to use as the {role}.{_suggest(name, names)} "
+        f"{place}: there is no column {name!r} to use as the {role}.{suggest(name, names)} "
         f"The columns are {listing(names)}."
     )
 
@@ -136,7 +137,7 @@ def listing(names: Sequence[str], limit: int = 30) -> str:
     return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
-def _suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str]) -> str:
     lowered = {name.lower(): name for name in known}
     nearest = get_close_matches(word.lower(), lowered, n=1)
     return f" Did you mean {lowered[nearest[0]]!r}?" if nearest else ""

@@ -9,8 +9,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from gapwatch.findings import Audit
-from gapwatch.report import cards, charts, study, verification, wording
+from gapwatch.report import cards, charts, gates, study, verification, wording
 from gapwatch.report.text import count, readable
+from gapwatch.rulings import Ruling
 from gapwatch.studies import Study
 from gapwatch.verdicts import Verification
 
@@ -69,7 +70,12 @@ def _reading(audit: Audit) -> list[tuple[str, list[wording.Sentence]]]:
     return [(label, lines) for label, lines in rows if any(lines)]
 
 
-def render(audit: Audit, checked: Verification | None = None, studied: Study | None = None) -> str:
+def render(
+    audit: Audit,
+    checked: Verification | None = None,
+    studied: Study | None = None,
+    ruling: Ruling | None = None,
+) -> str:
     """The whole HTML document."""
     steps = charts.step_axis(audit.first_step, audit.last_step)
     events = list(zip(audit.events, audit.evidence, strict=True))
@@ -83,7 +89,12 @@ def render(audit: Audit, checked: Verification | None = None, studied: Study | N
     minor_onsets = [charts.Rule(event.onset_step, "onset") for event in audit.events[LISTED:]]
     style = "".join(
         (_TEMPLATES / f"{name}.css").read_text(encoding="utf-8")
-        for name, needed in (("style", True), ("verification", checked), ("study", studied))
+        for name, needed in (
+            ("style", True),
+            ("verification", checked),
+            ("study", studied),
+            ("gates", ruling),
+        )
         if needed
     )
     template = _environment().get_template("page.html")
@@ -94,6 +105,7 @@ def render(audit: Audit, checked: Verification | None = None, studied: Study | N
         verdict=wording.verdict(audit),
         checked=checked and verification.view(checked, steps),
         study=studied and study.view(studied),
+        ruling=ruling and gates.view(ruling),
         overview=overview,
         minor_lane=charts.chart(blank, "Onsets of the other events", rules=minor_onsets, x_ticks=False),
         step_ticks=charts.chart(blank, "Steps"),
