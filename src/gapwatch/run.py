@@ -6,6 +6,7 @@ source has nothing, and then any number of `metric:NAME` (Float64) and `slice:NA
 which may differ from batch to batch. A missing number is null, never NaN, infinite or zero.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -35,6 +36,21 @@ SCHEMA = pl.Schema(
 )
 OWN_TEXT = ("response", "reasoning", "tools")
 TEXT = ("prompt", *OWN_TEXT)
+
+
+_DETAIL = re.compile(
+    r".*/(std|min|max)|(eval_)?(completions/(min_|max_|mean_terminated)|clip_ratio/(low|high)_).*"
+    r"|eval_(completions|clip_ratio)/.*|rollout/(ep_rew_mean|ep_len_mean|success_rate)"
+)
+
+
+def is_detail(metric: str) -> bool:
+    """Whether a trainer logs this metric beside a more telling one. It can be gated, but is no finding.
+
+    >>> is_detail("rewards/tidy/std"), is_detail("completions/mean_length")
+    (True, False)
+    """
+    return bool(_DETAIL.fullmatch(metric))
 
 
 def whole_text() -> pl.Expr:

@@ -239,7 +239,7 @@ def test_trl_as_really_written():
 def test_trl_weights_are_recovered(tmp_path, scale):
     write_trl(tmp_path, scale=scale)
     table, _ = load(tmp_path)
-    expected = 2 * table["metric:reward"] - 0.25 * table["metric:correct"].fill_null(0)
+    expected = 2 * table["metric:logged_reward"] - 0.25 * table["metric:correct"].fill_null(0)
     assert table["reward"].to_list() == pytest.approx(expected.to_list())
 
 

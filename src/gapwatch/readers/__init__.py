@@ -1,12 +1,13 @@
 """Read what a trainer wrote as a `Run`.
 
 files, jsonl, delimited, frames   bytes or objects -> raw frames, with the source's own columns
-trl, verl, tables                 a format: which files, in which order -> a `Log`
+trl, verl, tables, monitor        a format: which files, in which order -> a `Log`
+trainer_state, tensorboard        the same for logged means, which `scalars` joins by step
 convert                           a raw frame -> rows of the run's table
 batches                           rows -> batches of whole steps
 
 To add a format, write a function from a path to a `Log`, or to None for a path that is not its own, and
-list it in `_open`.
+list it in `formats`.
 """
 
 import os
@@ -18,7 +19,7 @@ import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
-from gapwatch.readers import tables, trl
+from gapwatch.readers import formats, tables
 from gapwatch.readers.batches import BATCH_BYTES, in_batches, sort_by_step
 from gapwatch.readers.columns import check_roles
 from gapwatch.readers.convert import Converter
@@ -60,8 +61,7 @@ def read(data: Any, columns: Mapping[str, str] | None = None, *, batch_bytes: in
 
 def _open(path: Path, chosen: Mapping[str, str], source: Source) -> Log:
     try:
-        files = find_files(path)
-        return trl.open_log(files, chosen, source) or tables.open_log(path, files, chosen, source)
+        return formats.open_log(path, find_files(path), chosen, source)
     except OSError as error:
         place = error.filename or path
         raise InputError(f"{place}: {error.strerror or error}. Check the path and its permissions.") from None

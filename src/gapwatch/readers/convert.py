@@ -1,5 +1,6 @@
 """From a raw frame to rows of the run's table."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +18,12 @@ KEY = "key"
 
 _VALUES_TO_DECIDE = 256
 _LONGEST_LABEL = 64
+_TAKEN = re.compile(r"(logged_)*(length|repetition|reward|outcome|claim)")
+
+
+def _metric_name(name: str) -> str:
+    """A metric gets `logged_` in front if its name is that of a role or of what we measure in text."""
+    return f"logged_{name}" if _TAKEN.fullmatch(name) else name
 
 
 @dataclass
@@ -62,6 +69,8 @@ class Converter:
         self._tallies: dict[str, _Tally] = {}
         self._names: set[str] = set()
         self._day_first: bool | None = None
+        self._components = set(source.components)
+        source.components = [_metric_name(name) for name in source.components]
 
     def rows(self, raw: pl.DataFrame) -> pl.DataFrame:
         """The frame's rows in their own order, with `KEY` in place of `position` and `group`."""
@@ -160,14 +169,15 @@ class Converter:
         others = {}
         for column in raw:
             name = column.name
-            if name in taken or columns.is_bookkeeping(name):
+            if name in taken or (name not in self._components and columns.is_bookkeeping(name)):
                 continue
             tally = self._tallies.setdefault(name, _Tally())
             column = column.alias("")  # Polars would take a name such as ^a$ for a pattern
             tally.add(column)
-            kind = tally.kind(name)
+            kind = "metric" if name in self._components else tally.kind(name)
             if kind == "metric":
-                others[METRIC + name], listed = self._numbers(column, name), self._source.metrics
+                found, name = self._numbers(column, name), _metric_name(name)
+                others[METRIC + name], listed = found, self._source.metrics
             elif kind == "slice":
                 others[SLICE + name], listed = values.labels(column), self._source.slices
             if kind and name not in listed:

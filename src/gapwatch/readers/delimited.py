@@ -1,4 +1,4 @@
-"""CSV and TSV. Cells stay text here, and `values` reads numbers out of them."""
+"""CSV and TSV. Cells stay text here, for `values` to read, except as `_measurements` says."""
 
 import csv
 import io
@@ -13,10 +13,12 @@ import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
+from gapwatch.readers import columns
 from gapwatch.readers.log import skip
 from gapwatch.readers.values import THOUSANDS
 
 RECORD_LIMIT_BYTES = 256_000_000
+_LARGE_BYTES = 4_000_000
 
 
 class Header(NamedTuple):
@@ -32,9 +34,39 @@ def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) 
         return
     blocks = chain([b"".join(first.split(b"\n", header.lines)[header.lines :])], blocks)
     del first
+    floats: set[str] | None = None
     for block in _whole_records(path, blocks, header, source):
-        if (frame := _parse(path, block, header, only)).height:
+        frame = _parse_floats(block, header, floats) if floats else None
+        if frame is None:
+            frame = _parse(path, block, header, only)
+            if only is None and header.separator == "," and len(block) > _LARGE_BYTES:
+                floats = _measurements(frame) if floats is None else floats & _measurements(frame)
+        if frame.height:
             yield frame
+
+
+def _measurements(frame: pl.DataFrame) -> set[str]:
+    """The columns of fractions that name nothing. Later blocks parse these straight to floats, for speed."""
+    named = {name for usual in columns.NAMES.values() for name in usual} - {"reward", "outcome"}
+    return {
+        column.name
+        for column in frame
+        if not (columns.plain(column.name) in named or columns.is_label(column.name))
+        and column.str.contains(".", literal=True).any()
+        and column.cast(pl.Float64, strict=False).count() == (column != "").sum()
+    }
+
+
+def _parse_floats(block: bytes, header: Header, floats: set[str]) -> pl.DataFrame | None:
+    """None if anything in the block is irregular, which `_parse` then deals with."""
+    schema = {f"c{n}": pl.Float64 if name in floats else pl.String for n, name in enumerate(header.names)}
+    try:
+        frame = pl.read_csv(block, has_header=False, schema=schema, empty_string_is_null=False)
+    except pl.exceptions.PolarsError:
+        return None
+    frame.columns = header.names
+    maybe_blank = frame.select(pl.all_horizontal(pl.selectors.float().is_null()).any()).item()
+    return None if maybe_blank else frame
 
 
 def _header(path: Path, block: bytes) -> Header | None:
@@ -131,10 +163,9 @@ def _with_decimal_points(path: Path, frame: pl.DataFrame, separator: str) -> pl.
     names = [c.name for c in frame.select(sure.any() & (comma.sum() * 4 > (cell != "").sum())) if c.item()]
     if not names:
         return frame
-    for column in frame.select(
-        cell.filter(cell != "").str.contains(r"^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$").mean()
-    ):
-        if (column.item() or 0) > 0.5:
+    numeric = cell.filter(cell != "").str.contains(r"^-?[\d.,]+$").mean() > 0.5
+    for column in frame.select(numeric & cell.str.contains(r"^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$").any()):
+        if column.item():
             raise InputError(
                 f"{path}: the file has decimal commas, so a value such as 1.200 in {column.name!r} is "
                 "ambiguous. Save it without thousands separators."

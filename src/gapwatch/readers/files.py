@@ -1,10 +1,12 @@
 """One file as raw frames."""
 
 import gzip
+import re
 import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
@@ -25,6 +27,7 @@ KINDS = {
     ".csv": "csv",
     ".tsv": "csv",
 }
+EVENTS = re.compile(r".*\.tfevents\..*(?<!\.gz)(?<!\.profile-empty)")
 PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".bin"}
 NEVER_UNPICKLED = "gapwatch never opens a pickle, because loading one can run code. Save the rows as JSONL."
 
@@ -46,23 +49,31 @@ def read_file(
     and more may come back.
     """
     kind = KINDS[suffix(path)]
-    zipped = path.suffix.lower() == ".gz"
-    try:
-        if kind == "parquet" and not zipped:
+    if kind != "parquet":
+        blocks = read_blocks(path, source, 2**16 if head else CHUNK_BYTES)
+        yield from (delimited if kind == "csv" else jsonl).read(path, blocks, source, only)
+        return
+    with _opened(path) as stream:
+        if path.suffix.lower() != ".gz":
             yield from _parquet(path, path, only, head)
             return
-        with cast(IO[bytes], gzip.open(path) if zipped else path.open("rb")) as stream:
-            if kind == "parquet":
-                with tempfile.TemporaryDirectory(prefix="gapwatch-") as folder:
-                    with (plain := Path(folder, "run.parquet")).open("wb") as copy:
-                        shutil.copyfileobj(stream, copy)
-                    yield from _parquet(path, plain, only, head)
-                return
-            blocks = _blocks(path, stream, source, 2**16 if head else CHUNK_BYTES)
-            if kind == "csv":
-                yield from delimited.read(path, blocks, source, only)
-            else:
-                yield from jsonl.read(path, blocks, source, only)
+        with tempfile.TemporaryDirectory(prefix="gapwatch-") as folder:
+            with (plain := Path(folder, "run.parquet")).open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+            yield from _parquet(path, plain, only, head)
+
+
+def read_blocks(path: Path, source: Source, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+    """A text file, gzipped or not, in blocks of whole lines."""
+    with _opened(path) as stream:
+        yield from _blocks(path, stream, source, size)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with cast(IO[bytes], gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")) as stream:
+            yield stream
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise DamagedFile(f"{path}: not a sound gzip file ({error}). Copy or compress it again.") from None
     except OSError as error:

@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
-from gapwatch.readers.files import KINDS, NEVER_UNPICKLED, PICKLES, suffix
+from gapwatch.readers.files import EVENTS, KINDS, NEVER_UNPICKLED, PICKLES, suffix
 from gapwatch.readers.log import note, skip
 
-_FORMATS = "gapwatch reads Parquet, JSONL, CSV and TSV files, gzipped or not"
+_FORMATS = (
+    "gapwatch reads trainer_state.json, TensorBoard event files, and Parquet, JSONL, CSV and TSV files, "
+    "gzipped or not"
+)
 _STEP = re.compile(r"(?<![a-z])(?:global_?)?(?:step|iteration|iter)[-_= ]?(\d{1,18})(?!\d)", re.I)
 _SHARD = re.compile(
     r"\d+-of-\d+|(?<![a-z])(?:part|shard|rank|chunk|worker|proc|process|node|gpu)[-_= ]?\d+|[0-9a-f-]{32,}",
@@ -29,7 +32,7 @@ def find_files(path: Path) -> list[Path]:
     if not path.is_dir():
         if suffix(path) in PICKLES:
             raise InputError(f"{path}: {NEVER_UNPICKLED}")
-        if suffix(path) not in KINDS or not path.is_file():
+        if not (suffix(path) in KINDS or EVENTS.fullmatch(path.name)) or not path.is_file():
             raise InputError(f"{path}: {_FORMATS}, and tells them by extension. Rename or convert the file.")
         return [path]
     files, pickles = [], False
@@ -41,7 +44,7 @@ def find_files(path: Path) -> list[Path]:
             continue
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
         found = [Path(folder, name) for name in names if not name.startswith(".")]
-        files += [file for file in found if KINDS.get(suffix(file), "json") != "json"]
+        files += [file for file in found if _is_log(file)]
         pickles = pickles or any(suffix(file) in PICKLES for file in found)
     if not files:
         raise InputError(
@@ -49,6 +52,22 @@ def find_files(path: Path) -> list[Path]:
             f"verl with trainer.rollout_data_dir.{f' {NEVER_UNPICKLED}' if pickles else ''}"
         )
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _is_log(file: Path) -> bool:
+    table = KINDS.get(suffix(file), "json") != "json"
+    return table or file.name == "trainer_state.json" or bool(EVENTS.fullmatch(file.name))
+
+
+def one_run(folders: Iterable[Path], source: Source) -> Path:
+    """The folder that holds a run's logs. Several are separate runs, which must not be pooled."""
+    distinct = sorted(set(folders))
+    if len(distinct) > 1:
+        raise InputError(
+            f"{source.path}: there are {len(distinct)} runs here: "
+            f"{', '.join(map(str, distinct[:3]))}. Give the path of one."
+        )
+    return distinct[0]
 
 
 def _raise_at(root: Path) -> Callable[[OSError], None]:

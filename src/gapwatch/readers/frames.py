@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
 import polars as pl
 
 CHUNK_BYTES = 8_000_000
+_NARROW_BYTES = 1024
 JSON = pl.Extension("arrow.json", pl.String(), "")
 """The type of a column that holds one JSON document a cell, as uneven chat messages need."""
 
@@ -42,7 +44,7 @@ def _mend(text: str) -> str:
 
 def from_records(records: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
     """A frame from dicts whose keys and value types may differ from one to the next."""
-    keys = dict.fromkeys(key for record in records for key in record)
+    keys = dict.fromkeys(chain.from_iterable(records))
     return from_columns((_mend(str(key)), [record.get(key) for record in records]) for key in keys)
 
 
@@ -119,14 +121,26 @@ def from_pandas(frame: Any) -> pl.DataFrame:
 
 
 def in_slices(take: Callable[[int, int], pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Call `take(offset, length)` until the rows run out, with lengths that give about CHUNK_BYTES."""
+    """Call `take(offset, length)` until the rows run out, with lengths that give about CHUNK_BYTES.
+
+    Narrow rows come in larger slices, because each call on a Parquet file decodes whole row groups.
+    """
     offset, length = 0, 512
     while (frame := take(offset, length)).height:
         yield unnest(frame)
         if frame.height < length:
             return
         offset += length
-        length = max(1, min(length * 16, int(length * CHUNK_BYTES / (frame.estimated_size() + 1))))
+        row_bytes = (frame.estimated_size() + 1) / length
+        if row_bytes <= _NARROW_BYTES and _is_mostly_numbers(frame):
+            length = int(min(length * 512, 16 * CHUNK_BYTES / row_bytes))
+        else:
+            length = max(1, min(length * 16, int(CHUNK_BYTES / row_bytes)))
+
+
+def _is_mostly_numbers(frame: pl.DataFrame) -> bool:
+    """Text can grow a thousandfold over a run, so the first rows say little of the size of later ones."""
+    return 2 * sum(c.estimated_size() for c in frame if c.dtype.is_numeric()) > frame.estimated_size()
 
 
 def coalesce(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
-from gapwatch.errors import InputError
 from gapwatch.findings import Source
-from gapwatch.readers import columns, values
+from gapwatch.readers import columns, trainer_state, values
 from gapwatch.readers.files import read_file, read_or_skip
-from gapwatch.readers.folders import drop_abandoned
-from gapwatch.readers.frames import coalesce, parse_json
+from gapwatch.readers.folders import drop_abandoned, one_run
+from gapwatch.readers.frames import coalesce
 from gapwatch.readers.log import Log, note, nothing_read, skip
 
 TOTAL, GROUP = "weighted sum", "generation group"
@@ -39,14 +38,9 @@ def open_log(found: Sequence[Path], chosen: Mapping[str, str], source: Source) -
     files = {file: int(match[1]) for file in found if (match := _NAME.fullmatch(file.name))}
     if not files:
         return None
-    folders = sorted({str(file.parent) for file in files})
-    if len(folders) > 1:
-        raise InputError(
-            f"{source.path}: there are {len(folders)} TRL runs here: {', '.join(folders[:3])}. "
-            "Give the path of one."
-        )
+    folder = one_run((file.parent for file in files), source)
     source.format = "trl"
-    state = _state(Path(folders[0]).resolve(), source)
+    state = _state(folder.resolve(), source)
     kept = drop_abandoned(sorted(files, key=files.__getitem__), source)
     evaluations = {file for file in kept if state.is_evaluation(files[file])}
     if len(evaluations) == len(kept):
@@ -73,6 +67,8 @@ def open_log(found: Sequence[Path], chosen: Mapping[str, str], source: Source) -
     # Components keep their own names as metrics, even one that is called `correct` or `score`.
     extras = sample.select(~pl.selectors.numeric()) if "advantage" in names else sample
     roles = columns.recognise(extras, roles)
+    terms = _components(names, list(scores.values()), state, weights)
+    source.components = [name for name in terms if name not in roles.values()]
 
     def frames() -> Iterator[pl.DataFrame]:
         for frame in coalesce(frame for file in scores for frame in read_or_skip(file, source)):
@@ -133,32 +129,35 @@ def _state(folder: Path, source: Source) -> _State:
         for pattern in ("trainer_state.json", "checkpoint-*/trainer_state.json")
         for path in place.glob(pattern)
     ]
+    if (found := trainer_state.latest(paths)) is None:
+        note(
+            source,
+            "There is no readable trainer_state.json, so evaluation batches cannot be told from training.",
+        )
+        return _State()
+    state = found[1]
+    history = state["log_history"]
+    keys = {key for entry in history for key in entry}
+    evaluated = {entry.get("step") for entry in history if any(key.startswith("eval_") for key in entry)}
+    steps = frozenset(step for step in evaluated if isinstance(step, int))
+    every, last = (n if isinstance(n := state.get(key), int) else 0 for key in ("eval_steps", "global_step"))
+    regular = every > 0 and any(steps) and all(step % every == 0 for step in steps)
+    rewards = frozenset(match[1] for key in keys if (match := re.fullmatch(r"rewards/(.+)/mean", key)))
+    return _State(rewards, steps, last, every if regular else 0)
 
-    def recency(path: Path) -> tuple[float, int]:
-        return path.stat().st_mtime // 10, int(
-            re.sub(r"\D", "", path.parent.name) or 0
-        ) if "checkpoint-" in path.parent.name else 2**62
 
-    for path in sorted(paths, key=recency, reverse=True):
-        try:
-            state = parse_json(path.read_bytes())
-            history = state["log_history"]
-            keys = {key for entry in history for key in entry}
-            evaluated = {entry["step"] for entry in history if any(key.startswith("eval_") for key in entry)}
-            every = int(state.get("eval_steps") or 0)
-            regular = every > 0 and any(evaluated) and all(step % every == 0 for step in evaluated)
-            return _State(
-                frozenset(match[1] for key in keys if (match := re.fullmatch(r"rewards/(.+)/mean", key))),
-                frozenset(evaluated),
-                int(state["global_step"]),
-                every if regular else 0,
-            )
-        except (OSError, ValueError, KeyError, TypeError):
-            continue  # it is written in place, so it can be torn; an earlier checkpoint's will do
-    note(
-        source, "There is no readable trainer_state.json, so evaluation batches cannot be told from training."
-    )
-    return _State()
+def _components(
+    names: Sequence[str], scores: Sequence[pl.DataFrame], state: _State, weights: Mapping[str, float]
+) -> list[str]:
+    """The columns known to be reward terms. One with a weight of zero is logged, but is no term."""
+    names = [name for name in names if name not in ("step", "prompt", "completion", "advantage")]
+    if not (known := state.rewards):
+        # Reward functions come before extras, and an extra that never has a value is unlikely.
+        last = max((place for place, name in enumerate(names) if weights.get(name)), default=-1)
+        floats = {c.name for frame in scores for c in frame if c.dtype.is_float()}
+        scored = {name for name in floats if any(name in f and f[name].is_finite().any() for f in scores)}
+        known = frozenset(names[: last + 1]) | (floats - scored)
+    return [name for name in names if name in known and weights.get(name) != 0]
 
 
 def _fit(

@@ -12,6 +12,7 @@ _MISSING = ["", "-", "--", "n/a", "#n/a", "na", "<na>", "nan", "none", "null"]
 _TRUTH = dict.fromkeys(["true", "yes", "pass", "passed"], 1.0) | dict.fromkeys(
     ["false", "no", "fail", "failed"], 0.0
 )
+_NOT_JUST_WORDS = rf"(?i)\d|^\s*([-+−]?(inf|infinity|nan)|−+|{'|'.join([*_MISSING, *_TRUTH])})\s*$"
 
 TIME = pl.Datetime("us", "UTC")
 _UNIX_SECONDS = (3e8, 5e9)  # 1979 to 2128. Smaller numbers are durations or counts
@@ -44,6 +45,8 @@ def numbers(column: pl.Series) -> tuple[pl.Series, int]:
     elif is_text(column) or is_json(column.dtype):
         text = column.ext.storage().str.strip_chars('"') if is_json(column.dtype) else column.cast(pl.String)
         found = text.cast(pl.Float64, strict=False)
+        if not found.count() and not text.str.contains(_NOT_JUST_WORDS).any():
+            return found, text.count()
         if found.null_count() > text.null_count() + (text == "").sum():
             text = text.str.strip_chars().str.to_lowercase().str.replace("−", "-", literal=True)
             grouped = text.str.contains(THOUSANDS).fill_null(False)
