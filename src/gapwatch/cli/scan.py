@@ -85,4 +85,6 @@ def _show(args: argparse.Namespace, audit: "Audit") -> int:
     from gapwatch.report.terminal import summary
 
     shared.show(args, audit, summary, hide=("evidence", "reward_curve", "outcome_curve"))
-    return shared.NOT_ENOUGH_EVIDENCE if audit.inconclusive else shared.DONE
+    found = audit.events or audit.gaps or audit.parting
+    unsure = audit.inconclusive or (audit.gap_search and audit.gap_search.inconclusive and not found)
+    return shared.NOT_ENOUGH_EVIDENCE if unsure else shared.DONE

@@ -60,11 +60,11 @@ def arrange(rows: pl.DataFrame, layout: Layout, columns: dict[str, Floats]) -> P
     if episode.any() and not varies_within(outcome[order], episode[order]):
         return _pooled("episode", columns, episode, np.arange(episode.max() + 1))
     side_by_side = len(rows) >= 1.5 * len(layout.steps) and varies_within(episode * 1.0, by_step)
-    if side_by_side and len(layout.steps) < ENOUGH_STEPS and len(rows) >= 8 * len(layout.steps):
-        if (np.diff(by_step[order]) != 0).mean() > 0.5:
-            columns = {name: x - _means(x, by_step)[by_step] for name, x in columns.items()}
-    shared = by_step if side_by_side and len(layout.steps) >= ENOUGH_STEPS else None
-    return _panel("tick", columns, order, episode, step, shared)
+    if side_by_side and len(layout.steps) >= ENOUGH_STEPS:
+        return _panel("tick", columns, order, episode, step, by_step)
+    if side_by_side and len(rows) >= 8 * len(layout.steps) and (np.diff(by_step[order]) != 0).mean() > 0.5:
+        columns = {name: x - _means(x, by_step)[by_step] for name, x in columns.items()}  # shared shocks go
+    return _panel("tick", columns, order, episode, step, None)
 
 
 def varies_within(values: Floats, unit: Ints) -> bool:

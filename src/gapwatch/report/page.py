@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from gapwatch.findings import Audit
-from gapwatch.report import cards, charts, gates, study, verification, wording
+from gapwatch.report import cards, charts, gaps, gates, study, verification, wording
 from gapwatch.report.text import count, readable
 from gapwatch.rulings import Ruling
 from gapwatch.studies import Study
@@ -91,6 +91,7 @@ def render(
         (_TEMPLATES / f"{name}.css").read_text(encoding="utf-8")
         for name, needed in (
             ("style", True),
+            ("gaps", audit.gap_search or audit.faults),
             ("verification", checked),
             ("study", studied),
             ("gates", ruling),
@@ -102,7 +103,8 @@ def render(
         audit=audit,
         run=PurePath(audit.source.path).name or audit.source.path,
         extent=wording.extent(audit),
-        verdict=wording.verdict(audit),
+        verdict=gaps.verdict(audit),
+        gaps=gaps.view(audit, steps),
         checked=checked and verification.view(checked, steps),
         study=studied and study.view(studied),
         ruling=ruling and gates.view(ruling),

@@ -4,7 +4,7 @@ import textwrap
 from pathlib import PurePath
 
 from gapwatch.findings import Audit, Curve, Event
-from gapwatch.report import wording
+from gapwatch.report import gaps, wording
 from gapwatch.report.text import count, one_line, shorten
 
 SHOWN = 5
@@ -22,7 +22,7 @@ def summary(audit: Audit, *, color: bool = False, width: int = 100) -> str:
     Lines are wrapped at `width` characters, but for the report's path, which must stay whole to be copied.
     """
     width = max(width, 40)
-    blocks = [_verdict(audit, width), _events(audit, width), _reading(audit, width)]
+    blocks = [_verdict(audit, width), _gaps(audit, width), _events(audit, width), _reading(audit, width)]
     return join(blocks, audit.folder, color=color)
 
 
@@ -45,13 +45,25 @@ def wrap(text: str, width: int, style: str = "", lead: str = "") -> list[Line]:
 
 
 def _verdict(audit: Audit, width: int) -> list[Line]:
-    verdict = wording.verdict(audit)
+    verdict = gaps.verdict(audit)
     return [
         *(wrap("Simulated run: no model was trained.", width, TONES["notice"]) if audit.simulated else []),
         *wrap(wording.plain(verdict.headline) + ".", width, TONES[verdict.tone]),
         *wrap(" ".join(map(wording.plain, verdict.details)), width),
         *wrap(verdict.advice or "", width, BOLD),
     ]
+
+
+def _gaps(audit: Audit, width: int) -> list[Line]:
+    lines: list[Line] = []
+    if (search := audit.gap_search) and not search.inconclusive:
+        for gap in audit.gaps[: gaps.DRAWN]:
+            lines += wrap(wording.plain(gaps.title(gap, search)), width, BOLD, "Gap      ")
+            lines += wrap(wording.plain(gaps.story(gap)), width, "", " " * 9)
+        lines += wrap(" ".join(map(wording.plain, gaps.coverage(audit))), width, DIM, "Gaps     ")
+    for fault in audit.faults:
+        lines += wrap(wording.plain(gaps.fault(fault)), width, TONES["notice"], "Fault    ")
+    return lines
 
 
 def _events(audit: Audit, width: int) -> list[Line]:
