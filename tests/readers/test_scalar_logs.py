@@ -175,10 +175,11 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 def test_hugging_face_events_read_as_the_state_does(tmp_path):
     with writer("torch.utils.tensorboard").SummaryWriter(tmp_path) as board:
+        callback = writer("transformers.integrations").TensorBoardCallback(board)
         for entry in json.loads(STATE.read_text())["log_history"]:
-            entry["global_step"] = step = entry.pop("step")
-            for name, value in entry.items():
-                board.add_scalar(f"train/{name}", value, step)
+            callback.on_log(
+                None, writer("transformers").TrainerState(global_step=entry.pop("step")), None, entry
+            )
     (ours, source), (theirs, expected) = load(tmp_path), load(STATE)
     assert (source.metrics, source.components) == (expected.metrics, expected.components)
     assert ours["reward"].to_list() == pytest.approx(theirs["reward"].to_list())

@@ -55,6 +55,8 @@ def open_log(paths: Sequence[Path], chosen: Mapping[str, str], source: Source) -
     places = np.split(tags.argsort(kind="stable"), np.bincount(tags, minlength=len(numbers)).cumsum()[:-1])
     names = _as_logged(list(numbers))
     scalars = {n: Scalar(at, steps[at], values[at]) for n, at in zip(names, places, strict=True) if len(at)}
+    if "train_runtime" in scalars:  # the closing summary, whose loss is a mean over the whole run
+        scalars.pop("train_loss", None)
     scalars[TIME] = Scalar(np.arange(len(steps)), steps, times)
     renamed = dict(zip(numbers, names, strict=True))
     chosen = {role: renamed.get(name, name) for role, name in chosen.items()}
@@ -64,13 +66,10 @@ def open_log(paths: Sequence[Path], chosen: Mapping[str, str], source: Source) -
 
 def _as_logged(tags: list[str]) -> list[str]:
     """Undo the prefixes of Hugging Face trainers, so that names are those of `trainer_state.json`."""
-    if "train/epoch" not in tags or "train/global_step" not in tags:
+    names = [tag.removeprefix("train/").replace("eval/", "eval_", 1) for tag in tags]
+    if "train/epoch" not in tags or len(set(names)) < len(tags):
         return tags
-    summary = ("train/train_loss",)  # a mean over the whole run, filed with the other totals
-    return [
-        f"progress/{tag}" if tag in summary else tag.removeprefix("train/").replace("eval/", "eval_", 1)
-        for tag in tags
-    ]
+    return names
 
 
 def _training_run(files: list[_File], source: Source) -> list[_File]:
