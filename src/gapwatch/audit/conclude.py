@@ -22,7 +22,11 @@ FEWEST_GROUPS = 32
 
 
 def conclude(
-    pipeline: Pipeline, source: Source, terms: Sequence[str] = (), outcomes: Outcomes | None = None
+    pipeline: Pipeline,
+    source: Source,
+    terms: Sequence[str] = (),
+    outcomes: Outcomes | None = None,
+    gap_alpha: float | None = None,
 ) -> tuple[Audit, dict[str, pl.DataFrame]]:
     history = pipeline.history()
     layout, ids = history.layout, history.rows["id"]
@@ -65,7 +69,7 @@ def conclude(
         "series": _series_table(findings, history),
         "members": _members_table(findings, history),
     }
-    return with_gaps(audit, history, terms, outcomes), tables
+    return with_gaps(audit, history, terms, outcomes, gap_alpha or audit.alpha), tables
 
 
 def _why_untestable(pipeline: Pipeline, history: History) -> str | None:

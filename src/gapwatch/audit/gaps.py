@@ -16,7 +16,9 @@ from gapwatch.readers.columns import find, no_such_column
 from gapwatch.run import METRIC
 
 
-def with_gaps(audit: Audit, history: History, terms: Sequence[str], outcomes: Outcomes | None) -> Audit:
+def with_gaps(
+    audit: Audit, history: History, terms: Sequence[str], outcomes: Outcomes | None, alpha: float
+) -> Audit:
     rows, layout, source = history.rows, history.layout, audit.source
     if outcomes is not None:
         rows, name = join(rows, outcomes)
@@ -39,7 +41,7 @@ def with_gaps(audit: Audit, history: History, terms: Sequence[str], outcomes: Ou
     # declared they stay in the reward, so that what they pay for shows.
     known = {*source.components, "claim"} - {*declared, "reward", "outcome"}
     candidates = {name: values for name, values in columns.items() if name not in known}
-    gaps, search = find_gaps(rows, layout, candidates, declared, audit.alpha)
+    gaps, search = find_gaps(rows, layout, candidates, declared, alpha)
     audit = replace(audit, gaps=gaps, gap_search=search)
     if "outcome" not in columns:
         return audit

@@ -1,8 +1,9 @@
 """The one path that every step takes, whether the run is finished or still training."""
 
-import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -18,14 +19,14 @@ from gapwatch.features.custom import Rule, compile_rules
 from gapwatch.features.extract import Postings, extract
 from gapwatch.layout import Layout
 from gapwatch.parallel import cores, ordered_map
-from gapwatch.run import METRIC, OWN_TEXT, TEXT
+from gapwatch.run import METRIC, OWN_TEXT, TEXT, is_detail
 from gapwatch.slices import Slicer
 
 MOST_THREADS = 4
 """More than this only wait for the detector, which takes steps in order."""
 
-_TAKEN = re.compile(rf"^{METRIC}(?=(logged_)*(length|repetition|reward|outcome|claim)$)")
-"""A source's metric with one of these names gets `logged_` in front, to stay apart from our own."""
+_MEASURED = (f"{METRIC}length", f"{METRIC}repetition")
+_REPLAY_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Pipeline:
         self._prevalence, self._metrics = PrevalenceDetector(alpha), MetricDetector(alpha)
         self._tables: list[pl.DataFrame] = []
         self._rows = self._steps = 0
+        self.last_step: int | None = None
 
     @property
     def features_tested(self) -> int:
@@ -68,10 +70,14 @@ class Pipeline:
             self._detect(prepared)
             yield len(prepared.rows)
 
+    def rows(self) -> pl.DataFrame:
+        """Every row so far, without its text."""
+        self._tables = [pl.concat(self._tables, how="diagonal", rechunk=True)]
+        return self._tables[0]
+
     def history(self) -> History:
-        """Every row so far, without its text. A row's id is the source's only if all of those differ."""
-        rows = pl.concat(self._tables, how="diagonal", rechunk=True)
-        self._tables = [rows]
+        """The rows, arranged for measuring. A row's id is the source's only if all of those differ."""
+        rows = self.rows()
         unique = not rows["id"].has_nulls() and rows["id"].n_unique() == len(rows)
         rows = rows.with_columns(
             id=pl.col("id") if unique else pl.format("{}:{}", "step", "position"),
@@ -93,7 +99,6 @@ class Pipeline:
             has_text=pl.any_horizontal(pl.col(OWN_TEXT).is_not_null()),
             prompt_id=pl.when(named.is_not_null()).then(named.hash()).gather(layout.group_holding_row),
         ).with_columns(pl.col("prompt_id").fill_null(group))
-        rows.columns = [_TAKEN.sub(f"{METRIC}logged_", name) for name in rows.columns]
         if not rows["has_text"].any():
             return _Prepared(rows, layout, None)
         write_text(self.folder / "text", batch, first_row)
@@ -109,7 +114,8 @@ class Pipeline:
     def _detect(self, prepared: _Prepared) -> None:
         rows, layout = prepared.rows, prepared.layout
         slices = self._slicer.assign(rows, layout)
-        found = self._metrics.update(self._steps, layout, metric_columns(rows), slices)
+        watched = {name: values for name, values in metric_columns(rows).items() if not is_detail(name)}
+        found = self._metrics.update(self._steps, layout, watched, slices)
         if prepared.postings:
             has_text = rows["has_text"].to_numpy()
             found += self._prevalence.update(self._steps, layout, prepared.postings, has_text, slices)
@@ -118,3 +124,31 @@ class Pipeline:
         self._tables.append(rows)
         self._rows += len(rows)
         self._steps += len(layout.steps)
+        self.last_step = int(layout.steps[-1])
+
+
+def batches_of(rows: pl.DataFrame, text: Path) -> Iterator[pl.DataFrame]:
+    """Give back the batches that made the first `rows` of a pipeline or an audit, with their text."""
+    if rows.is_empty():
+        return
+    rows = rows.drop("row", "has_text", "prompt_id", *_MEASURED, strict=False)
+    rows = rows.with_columns(id=pl.when(pl.col("id") != pl.format("{}:{}", "step", "position")).then("id"))
+    files = sorted(text.glob("*.parquet"))
+    firsts = [int(file.stem) for file in files]
+    # Each file of text starts a step, so batches can be cut there.
+    cuts = [0]
+    for first in firsts:
+        if cuts[-1] + _REPLAY_ROWS <= first < len(rows):
+            cuts.append(first)
+    for start, stop in pairwise([*cuts, len(rows)]):
+        held = files[bisect_left(firsts, start) : bisect_left(firsts, stop)]
+        batch = rows.slice(start, stop - start)
+        if held:
+            texts = pl.scan_parquet(held, glob=False, hive_partitioning=False).collect()
+            yield (
+                batch.with_row_index("row", start)
+                .join(texts, "row", "left", maintain_order="left")
+                .drop("row")
+            )
+        else:
+            yield batch.with_columns(pl.lit(None, pl.String).alias(name) for name in TEXT)

@@ -5,7 +5,7 @@ import argparse
 import gapwatch
 from gapwatch.cli import shared
 
-_EXITS = {"pass": shared.DONE, "fail": shared.GATE_FAILED, "unknown": shared.NOT_ENOUGH_EVIDENCE}
+EXITS = {"pass": shared.DONE, "fail": shared.GATE_FAILED, "unknown": shared.NOT_ENOUGH_EVIDENCE}
 
 
 def add_to(commands: shared.Commands) -> None:
@@ -60,4 +60,4 @@ def _gate(args: argparse.Namespace) -> int:
 
     ruling = gapwatch.gate(args.path, args.gates, out=args.out, columns=dict(args.column), alpha=args.alpha)
     shared.show(args, ruling, summary)
-    return _EXITS[ruling.verdict]
+    return EXITS[ruling.verdict]

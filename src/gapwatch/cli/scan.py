@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from gapwatch.commands.demo import Demo
     from gapwatch.findings import Audit
 
+REPORT_ONLY = ("evidence", "reward_curve", "outcome_curve")
+
 
 def add_to(commands: shared.Commands) -> None:
     scan = shared.add_command(
@@ -84,7 +86,7 @@ def _demo(args: argparse.Namespace) -> int:
 def _show(args: argparse.Namespace, audit: "Audit") -> int:
     from gapwatch.report.terminal import summary
 
-    shared.show(args, audit, summary, hide=("evidence", "reward_curve", "outcome_curve"))
+    shared.show(args, audit, summary, hide=REPORT_ONLY)
     found = audit.events or audit.gaps or audit.parting
     unsure = audit.inconclusive or (audit.gap_search and audit.gap_search.inconclusive and not found)
     return shared.NOT_ENOUGH_EVIDENCE if unsure else shared.DONE

@@ -65,13 +65,18 @@ def import_function(reference: str) -> Callable[..., Any]:
 
 
 def show(
-    args: argparse.Namespace, result: Any, summary: Callable[..., str], hide: tuple[str, ...] = ()
+    args: argparse.Namespace,
+    result: Any,
+    summary: Callable[..., str],
+    hide: tuple[str, ...] = (),
+    **extra: Any,
 ) -> None:
     """Print a result as JSON, less the `hide` fields that only the report needs, or else its summary."""
     if args.json:
         import msgspec
 
         fields = {key: value for key, value in msgspec.structs.asdict(result).items() if key not in hide}
+        fields |= extra
         # The second encoding escapes every control character, which model text could aim at a terminal.
         print(json.dumps(msgspec.json.decode(msgspec.json.encode(fields))))
     else:

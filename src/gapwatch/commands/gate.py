@@ -65,7 +65,7 @@ def gate(
     ):
         rows = _without_text(opened)
         return judge(
-            file, rows, source=opened.source, began=began or _began(opened.source, rows), alpha=alpha
+            file, rows, source=opened.source, began=began or earliest_sign(opened.source, rows), alpha=alpha
         )
 
     from gapwatch.commands.scan import scan_run  # loads Numba
@@ -95,11 +95,11 @@ def _without_text(run: Run) -> pl.DataFrame:
 def _judge_audit(file: GateFile, folder: Path, began: datetime | None, alpha: float) -> Ruling:
     audit, rows = audit_folder.load(folder), audit_folder.read_table(folder, "rows")
     checked = audit_folder.read_part(folder, "verification", Verification)
-    began = began or _began(audit.source, rows)
+    began = began or earliest_sign(audit.source, rows)
     return judge(file, rows, audit=audit, verification=checked, began=began, alpha=alpha)
 
 
-def _began(source: Source, rows: pl.DataFrame) -> datetime | None:
+def earliest_sign(source: Source, rows: pl.DataFrame) -> datetime | None:
     """The earliest sign of the run: a time in its rows, or the last write to its oldest file."""
     path = Path(source.path).expanduser()
     try:
