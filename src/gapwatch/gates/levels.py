@@ -106,8 +106,9 @@ def _read(
                 (low * (1 - either_way), high + either_way * (1 - high))
                 for low, high in (found.rate_interval(*level) for level in levels)
             )
-            if not doubt and value > gate.band.min > found.ceiling(alphas[0]):
-                doubt = f"there are too few {scope.unit}s to vouch for so high a rate"
+            extreme = max(gate.band.min, 1 - gate.band.max) > found.ceiling(alphas[0])
+            if not doubt and extreme and gate.band.holds(value, value):
+                doubt = f"there are too few {scope.unit}s to rule out rare bad ones"
         else:
             interval, strict = (found.mean_interval(*level) for level in levels)
         yield reading(where, rows, gate.band, value, interval, strict, doubt)

@@ -35,7 +35,7 @@ def reading(
     strict: tuple[float, float],
     doubt: str = "",
 ) -> Reading:
-    """Pass if `interval` is inside the band. Fail if `strict`, which allows for every slice tried, is outside."""
+    """Pass if `interval` is inside the band. Fail if `strict`, wide enough for all slices, is outside."""
     if band.judge(*strict) is Verdict.FAIL:
         verdict, reason = Verdict.FAIL, "above the band" if value > band.max else "below the band"
     elif doubt or not band.holds(*interval):

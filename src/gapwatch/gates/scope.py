@@ -12,6 +12,7 @@ from gapwatch.errors import InputError
 from gapwatch.gates.spec import Gate, Label
 from gapwatch.gates.table import Table
 from gapwatch.readers.columns import listing
+from gapwatch.readers.tables import ROW_ORDER
 
 MOST_SLICES = 2000
 STRETCHES = 16
@@ -59,6 +60,8 @@ class Scope:
             self.unit, self.units = "episode", episode
         elif table.has_groups:
             self.unit, self.units = "prompt group", table.layout.group_holding_row[picked]
+        elif table.prompt_column:
+            self.unit, self.units = "prompt group", slices.axis(table.rows[table.prompt_column][picked]).codes
 
     def within(self, keep: Bools) -> "Scope":
         return Scope(self.table, np.arange(len(self.table.step))[self.picked][keep])
@@ -123,6 +126,7 @@ def select(table: Table, gate: Gate) -> tuple[Scope, str]:
         ]
     logged = table.layout.steps
     first, last, stride = int(logged[0]), int(logged[-1]), usual_gap(logged)
+    end = last
     if gate.steps or gate.last_steps:
         start = gate.steps[0] if gate.steps else last - (gate.last_steps or 0) + 1
         end = gate.steps[1] if gate.steps and len(gate.steps) == 2 else max(start, last)
@@ -131,6 +135,10 @@ def select(table: Table, gate: Gate) -> tuple[Scope, str]:
             doubts.append(f"The run has steps {first} to {last}, which do not cover {start} to {end}.")
     if not keep.any():
         raise NoEvidence(doubts[0] if doubts else "No row meets all of the gate's conditions.")
+    if gate.where and table.episode is None and table.source.columns.get("step") != ROW_ORDER:
+        seen, end = slices.dense(table.step[keep])[0], min(end, last)
+        if end - seen[-1] > max(2 * np.diff(seen).max(initial=0), (end - seen[0]) / 10):
+            doubts.append(f"These rows are stale: they end at step {seen[-1]}, not at {end}.")
     return Scope(table, slice(None) if keep.all() else np.flatnonzero(keep)), "".join(doubts[:1])
 
 

@@ -85,6 +85,15 @@ class Table:
         return self.has_text or len(self.layout.row_of_group) - 1 < len(self.rows)
 
     @cached_property
+    def prompt_column(self) -> str | None:
+        """In a table without text, the column that says which rows answer one prompt."""
+        named = [
+            SLICE + name for name in self._names if columns.plain(name) in ("group", *columns.NAMES["group"])
+        ]
+        named += [] if SLICE + "task" in self.rows else ["task"]
+        return next(filter(self._has, named), None)
+
+    @cached_property
     def episode(self) -> Ints | None:
         return slices.axis(self.rows["episode"]).codes if self._has("episode") else None
 
@@ -94,7 +103,7 @@ class Table:
         kept, notes = [], []
         for name, column in self._names.items():
             coded = column.startswith(METRIC) and _CODED.fullmatch(columns.plain(name))
-            if not (column.startswith(SLICE) or coded):
+            if not (column.startswith(SLICE) or coded) or column == self.prompt_column:
                 continue
             found = self.rows[column].drop_nulls().unique()
             if len(found) > MOST_VALUES:
