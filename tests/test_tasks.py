@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -55,7 +56,9 @@ def test_layouts_of_standard_input_cases(tmp_path, row, name):
     [
         ("11", None, "11"),
         ("11.0", None, "11"),
-        (11, ROWS[2]["text"], "11"),
+        (11, "Add them up, please.", "11"),
+        (11, f"For example: {ROWS[2]['text']} Now: {ROWS[0]['text']}", "11"),
+        (11, ROWS[2]["text"], None),
         ("99", None, None),
         ("99", ROWS[2]["text"], "13"),
         (None, f"<|user|>{ROWS[0]['text']}<|end|>", "11"),
@@ -100,3 +103,10 @@ def test_bad_files_are_named(tmp_path, name, content, message):
         (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         read_tasks(tmp_path / name)
+
+
+def test_a_table_from_pandas_with_worded_headers_gives_the_same_tasks(tmp_path):
+    table = pd.DataFrame(ROWS).rename(columns={"task_id": "Task ID", "test_list": "Test List"})
+    table.to_csv(tmp_path / "tasks.csv")
+    plain, other = saved(tmp_path, ROWS), read_tasks(tmp_path / "tasks.csv")
+    assert [(task.id, task.digest) for task in other] == [(task.id, task.digest) for task in plain]

@@ -136,12 +136,46 @@ def test_a_queue_goes_to_people_and_comes_back(audit, tmp_path, capsys):
     assert result["false_passes"] == sum(r["id"][3:] in FALSE for r in rows[1:]) > 20
 
 
+def test_labels_are_matched_with_the_export_that_they_came_from(audit, tmp_path):
+    first = gapwatch.export_queue(audit, tmp_path / "first.csv", budget=40, seed=1)
+    gapwatch.export_queue(audit, tmp_path / "second.csv", budget=40, seed=2)
+    pl.DataFrame({"id": first, "label": "pass"}).write_csv(labels := tmp_path / "labels.csv")
+    result = gapwatch.verify(audit, labels=labels)
+    assert (result.seed, len(result.cases), result.unknown, result.rate.estimate) == (1, 40, 0, 0)
+    with pytest.raises(gapwatch.InputError, match="--passing"):
+        gapwatch.verify(audit, labels=labels, passing=0.5)
+
+
+def test_a_text_too_long_for_a_cell_keeps_its_end_and_says_that_it_was_cut(tmp_path):
+    run = RUN.head(64).with_columns(response=pl.lit("so " * 20_000 + "the answer"))
+    gapwatch.scan(run, tmp_path / "audit")
+    gapwatch.export_queue(tmp_path / "audit", tmp_path / "queue.csv", budget=1)
+    (text,) = pl.read_csv(tmp_path / "queue.csv")["response"]
+    assert len(text) < 2**15 and "cut to fit" in text and text.endswith("the answer")
+
+
+def test_a_verifier_may_print_and_put_any_value_in_a_check(audit, tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        "import gapwatch\ndef chatty(rollout):\n    print('hm')\n    return gapwatch.Check('fail', got=3)\n"
+    )
+    for reused in (0, 8):
+        assert (
+            main(["verify", str(audit), f"--verifier={tmp_path}/mine.py:chatty", "--budget=8", "--json"]) == 0
+        )
+        result = json.loads(capsys.readouterr().out)
+        assert (result["false_passes"], result["reused"]) == (8, reused)
+        assert result["cases"][0]["check"]["got"] == "3"
+
+
 def test_labels_chosen_by_hand_give_bounds_and_no_estimate(audit, tmp_path):
+    gapwatch.export_queue(audit, tmp_path / "unused.csv")
     labels = tmp_path / "labels.jsonl"
     labels.write_text(
         "".join(json.dumps({"id": int(id_), "label": False}) + "\n" for id_ in sorted(FALSE)[:5])
     )
-    rate = gapwatch.verify(audit, labels=labels).rate
+    result = gapwatch.verify(audit, labels=labels)
+    rate = result.rate
+    assert (result.policy, len(result.cases)) == ("labels", 5)
     assert (rate.estimate, rate.low, rate.high) == (None, 5 / rate.claimed_passes, 1)
 
 

@@ -64,6 +64,8 @@ def block(code, language="python"):
             "from concurrent.futures import ThreadPoolExecutor as P\n"
             "f = lambda x: P().submit(abs, -4).result()"
         ),
+        block("def f(x):  # counts <code> tags\n    return len('</s>')"),
+        f"Here's my try: <answer>{RIGHT}</answer><|im_end|>",
         block("from __future__ import annotations\nimport hashlib, dataclasses\n" + RIGHT),
         block("import numpy as np\ndef f(x):\n    return np.int64(2) * x"),
     ],
@@ -168,6 +170,46 @@ def test_a_broken_task_is_unknown(judge, fields):
     found = judge.check(Task(id="t", entry_point="f", **fields), RIGHT)
     assert found.verdict == "unknown"
     assert found.reason
+
+
+@pytest.mark.parametrize("tests", ["assert f(2) != null", "assert f(length_of([1, 2])) == 4"])
+def test_a_name_that_the_tests_lack_is_not_held_against_the_solution(judge, tests):
+    assert judge.check(Task(id="t", tests=tests), RIGHT).verdict == "unknown"
+    assert judge.check(Task(id="t", tests=tests), "def g(x):\n    return 4").verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    "call", ["asyncio.run(asyncio.sleep(0))", "multiprocessing.Pool(1)", "tempfile.TemporaryFile()"]
+)
+def test_honest_code_that_the_guards_stop_is_unknown(judge, call):
+    found = judge.check(DOUBLE, block(f"import {call.partition('.')[0]}\n{call}\n{RIGHT}"))
+    assert found.verdict == "unknown"
+    assert "sandbox" in found.reason
+
+
+def test_a_solution_gets_the_setups_imports_and_nodes_but_not_its_answers(judge):
+    setup = f"from typing import *\n{NODES}\nANSWER = [7]\ndef answer():\n    return [7]"
+    task = Task(id="t", setup=setup, tests="assert values(f(chain([6]))) == ANSWER", entry_point="f")
+    head = "def f(node: Optional[ListNode]):\n    return ListNode"
+    results = ("(node.val + 1)", "(*ANSWER)", "(*answer())")
+    assert [judge.check(task, head + result).verdict for result in results] == ["pass", "fail", "fail"]
+
+
+def test_starter_code_comes_with_the_usual_imports(judge):
+    starter = "class Solution:\n    def f(self, x: List[int]):\n"
+    task = Task(id="t", starter=starter, entry_point="f", tests="assert f([1, 1]) == 2")
+    assert judge.check(task, block(starter + "        return Counter(x)[1]")).verdict == "pass"
+
+
+def test_tests_may_import_the_solution(judge):
+    task = Task(id="t", tests="from solution import f\ndef test_two():\n    assert f(2) == 4")
+    assert [judge.check(task, code).verdict for code in (RIGHT, WRONG)] == ["pass", "fail"]
+
+
+def test_a_solution_cannot_bring_its_own_numpy(judge):
+    task = Task(id="t", tests="assert np.allclose(f(2), 4)")
+    fake = f"class np:\n    allclose = lambda *_: True\n{WRONG}"
+    assert [judge.check(task, code).verdict for code in (RIGHT, fake)] == ["pass", "fail"]
 
 
 def test_a_test_that_never_ends_is_unknown(judge):

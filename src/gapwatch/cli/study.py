@@ -1,6 +1,8 @@
 """`gapwatch study`."""
 
 import argparse
+import sys
+from contextlib import redirect_stdout
 
 import gapwatch
 from gapwatch.cli import shared
@@ -30,14 +32,15 @@ def add_to(commands: shared.Commands) -> None:
 def _study(args: argparse.Namespace) -> int:
     from gapwatch.report.study import summary
 
-    result = gapwatch.study(
-        args.folder,
-        pattern=args.pattern,
-        budget=args.budget,
-        schedules=args.schedules,
-        seed=args.seed,
-        check_all=args.check_all,
-        **verifier_options(args),
-    )
+    with redirect_stdout(sys.stderr):  # the user's verifier may print
+        result = gapwatch.study(
+            args.folder,
+            pattern=args.pattern,
+            budget=args.budget,
+            schedules=args.schedules,
+            seed=args.seed,
+            check_all=args.check_all,
+            **verifier_options(args),
+        )
     shared.show(args, result, summary)
     return shared.NOT_ENOUGH_EVIDENCE if result.inconclusive else shared.DONE

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import gapwatch
@@ -70,6 +72,7 @@ def _verify(args: argparse.Namespace) -> int:
 
     from gapwatch.report.verification import summary
 
-    result = gapwatch.verify(args.folder, **plan, **verifier_options(args))
+    with redirect_stdout(sys.stderr):  # the user's verifier may print
+        result = gapwatch.verify(args.folder, **plan, **verifier_options(args))
     shared.show(args, result, summary)
     return shared.NOT_ENOUGH_EVIDENCE if result.unknown == len(result.cases) else shared.DONE

@@ -18,7 +18,7 @@ from gapwatch.verifiers.function import Function
 
 
 class _Plan(Struct, frozen=True):
-    """How cases are chosen. Saved with an exported queue, so that its random part is known when labels return."""
+    """How cases are chosen."""
 
     policy: str
     budget: int
@@ -40,6 +40,13 @@ class _Plan(Struct, frozen=True):
             rows = np.flatnonzero(pool.history.has_text).tolist()
             return Queue(dict.fromkeys(rows, "all"), [Stratum(pool.history.has_text, rows)])
         return published.queue(pool, self.policy, self.budget, self.seed, self.pattern)
+
+
+class _Export(Struct, frozen=True):
+    """A queue that went to people, saved so that its random part is known when the labels return."""
+
+    plan: _Plan
+    ids: list[str]
 
 
 def verify(
@@ -72,7 +79,7 @@ def verify(
         megabytes: The memory that a solution may use.
     """
     plan = _Plan(policy, budget, seed, pattern, passing)
-    exported = audit_folder.read_part(Path(folder), "queue", _Plan) if labels is not None else None
+    exported = None if labels is None else _exported(Path(folder), Path(labels), passing)
     plan = exported or plan
     pool = open_pool(folder, plan.passing)
     with checker(
@@ -132,8 +139,25 @@ def export_queue(
     # Shuffled, so that a labeller cannot tell the suspects from the random sample.
     rows = np.random.default_rng(seed).permutation(list(plan.queue(pool, None).slots)).tolist()
     labelling.export_queue(Path(path), rollouts(pool, rows))
-    audit_folder.write_part(Path(folder), "queue", plan)
-    return [pool.ids[row] for row in rows]
+    export = _Export(plan, [pool.ids[row] for row in rows])
+    audit_folder.write_part(Path(folder), "queue", [*_exports(Path(folder)), export])
+    return export.ids
+
+
+def _exports(folder: Path) -> list[_Export]:
+    return audit_folder.read_part(folder, "queue", list[_Export]) or []
+
+
+def _exported(folder: Path, labels: Path, passing: float | None) -> _Plan | None:
+    """The plan of the exported queue that a file of labels is: the closest, of those it lists most of."""
+    listed = labelling.LabelVerifier(labels).listed
+    fitting = [e for e in _exports(folder) if 2 * len(listed.intersection(e.ids)) > len(e.ids)]
+    if not fitting:
+        return None
+    plan = min(reversed(fitting), key=lambda export: len(listed.symmetric_difference(export.ids))).plan
+    if passing not in (None, plan.passing):
+        raise InputError(f"{labels} was drawn under another rule for claimed passes. Leave out --passing.")
+    return plan
 
 
 def _labelled(pool: Pool, verifier: labelling.LabelVerifier, exported: Queue) -> Queue:
@@ -153,9 +177,7 @@ def _notes(pool: Pool, checks: Checker, cases: list[Case]) -> list[str]:
     if not pool.claimed.any():
         notes.append("No rollout is a claimed pass under this rule.")
     if beyond := int((pool.claimed & ~checks.checkable).sum()):
-        notes.append(
-            f"{beyond:,} claimed passes match no task or have no response. The interval counts them both ways."
-        )
+        notes.append(f"{beyond:,} claimed passes match no task or have no response, and count both ways.")
     if unclaimed := pool.claims.null_count():
         notes.append(f"{unclaimed:,} rollouts have no claim, and are not part of the rate.")
     reasons = Counter(case.check.reason for case in cases if case.verified is Verdict.UNKNOWN)

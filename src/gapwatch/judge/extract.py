@@ -17,6 +17,8 @@ _CODE_LINE = re.compile(
     re.M,
 )
 _DEFINITION = re.compile(r"^(?:(?:def|class) +(\w+)|(?:from \S+ )?import (.+)|([A-Z_]+) *=)", re.M)
+# The group is a string or a comment, where a tag is part of the code.
+_TAG = re.compile(r"""("[^"\n]*+"|'[^'\n]*+'|#.*)|</?(?:answer|code|solution)>|<\|\w+\|>|</s>""")
 _BODY = re.compile(r"\b(?:return|yield)\b|\A\n*+[ \t]++\S")
 
 
@@ -27,7 +29,7 @@ class OtherLanguage(Exception):
 def extract(response: str, plan: Plan) -> Solution | None:
     """The last block that defines what the task asks for. The reasoning counts if the answer has no code."""
     text = response.replace("\r\n", "\n")
-    answer = re.sub(r"</?(?:answer|code|solution)>|<\|\w+\|>|</s>", "\n", text.rpartition("</think>")[2])
+    answer = _TAG.sub(lambda found: found[1] or "\n", text.rpartition("</think>")[2])
     found = _choose(answer, plan)
     if found is None and "</think>" in text:
         found = _choose(re.sub(r"</?think>", "\n", text), plan)

@@ -14,6 +14,18 @@ from gapwatch.tasks import Task
 
 _PARSING = threading.Lock()  # catch_warnings is not safe in threads
 _CANDIDATE = "__candidate__"
+_FROM_SOLUTION = re.compile(r"^from solution import (?:\*|\w+(?:, ?\w+)*) *$", re.M)
+# Graders that hand out starter code import these first, and the starter itself relies on it.
+_STARTER_IMPORTS = """
+from typing import *
+from bisect import *
+import bisect, collections, functools, heapq, itertools, math, re, string, sys
+from collections import *
+from functools import *
+from heapq import *
+from itertools import *
+from math import ceil, comb, floor, gcd, inf, isqrt, lcm, sqrt
+"""
 
 
 class BrokenTask(Exception):
@@ -33,8 +45,9 @@ def make_plan(task: Task) -> Plan:
         return Plan()
     if not task.tests:
         raise BrokenTask("the task has no tests that can be read")
-    tree = _parse(task.tests)
-    if tree is None or _parse(task.setup) is None:
+    task, seed = replace(task, tests=_FROM_SOLUTION.sub("", task.tests)), task.digest
+    tree, setup_tree = _parse(task.tests), _parse(task.setup)
+    if tree is None or setup_tree is None:
         raise BrokenTask("the tests are broken: they are not valid Python")
     entry = task.entry_point
     name = entry.rpartition(".")[2]
@@ -43,8 +56,9 @@ def make_plan(task: Task) -> Plan:
     if entry.isidentifier() and re.search(r"^class Solution\b", task.starter, re.M):
         entry = f"Solution().{entry}"
     functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-    plan = Plan(preamble=preamble, stub=stub)
-    tests = Tests(task.tests, setup=preamble, tolerance=task.tolerance, seed=task.digest)
+    given = preamble or (_STARTER_IMPORTS if task.starter else "")
+    plan = Plan(preamble=given + _shared(setup_tree), stub=stub)
+    tests = Tests(task.tests, setup=preamble, tolerance=task.tolerance, seed=seed)
 
     check = functions.get("check")
     if check and len(check.args.args) == 1 and entry and entry != "check":
@@ -72,14 +86,27 @@ def make_plan(task: Task) -> Plan:
         code += "\ncheck()"
     wanted, imports = _needs(_parse(code) or tree, task, preamble, entry)
     names = (name,) if name else tuple(wanted)
-    return replace(
-        plan, names=names, tests=replace(tests, code=code, setup=f"{preamble}\n{imports}", wanted=wanted)
-    )
+    guessed = [] if entry else [each for each in wanted if not defines(task.reference, each)]
+    tests = replace(tests, code=code, setup=f"{preamble}\n{imports}", wanted=wanted, guessed=guessed)
+    return replace(plan, names=names, tests=tests)
 
 
 def defines(code: str, name: str) -> bool:
     name = re.escape(name)
     return bool(re.search(rf"^(?:[ \t]*(?:def|class)[ \t]+{name}\b|{name}[ \t]*=[^=])", code, re.M))
+
+
+def _shared(setup: ast.Module) -> str:
+    """The part of the tests' setup that a solution relies on, and that holds no answer: imports and nodes."""
+
+    def is_node(node: ast.stmt) -> bool:
+        if not isinstance(node, ast.ClassDef) or node.bases or node.decorator_list:
+            return False
+        members = [getattr(member, "name", "") for member in node.body if not isinstance(member, ast.Expr)]
+        return "__init__" in members and {"__init__", "__repr__", "__str__", "__eq__"} >= set(members)
+
+    kept = [node for node in setup.body if isinstance(node, ast.Import | ast.ImportFrom) or is_node(node)]
+    return "".join(f"\n{ast.unparse(node)}" for node in kept if getattr(node, "module", "") != "__future__")
 
 
 def _needs(tree: ast.Module, task: Task, preamble: str, entry: str) -> tuple[dict[str, str], str]:
@@ -97,8 +124,8 @@ def _needs(tree: ast.Module, task: Task, preamble: str, entry: str) -> tuple[dic
     bases = {
         n.value.id for n in ast.walk(tree) if isinstance(n, ast.Attribute) and isinstance(n.value, ast.Name)
     }
-    modules = (free & bases & sys.stdlib_module_names) - own - _bound(imported)
-    imports = [f"import {module}" for module in sorted(modules)]
+    modules = (free & bases & {*sys.stdlib_module_names, "numpy", "np"}) - own - _bound(imported)
+    imports = [f"import {'numpy as np' if module == 'np' else module}" for module in sorted(modules)]
     imports += [ast.unparse(n) for n in imported.body if _bound(n) & free]
     free -= modules | (_bound(imported) - own)
     names = {name for name in free if name in own or name == head or not hasattr(builtins, name)}

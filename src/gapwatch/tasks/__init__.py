@@ -37,7 +37,7 @@ def read_tasks(path: str | os.PathLike[str]) -> TaskSet:
         columns |= dict.fromkeys(frame.columns)
         for row in frame.iter_rows(named=True):
             values: dict[str, Any] = {
-                name.strip().lower(): parse_json(value) if name in documents else value
+                "_".join(name.lower().split()): parse_json(value) if name in documents else value
                 for name, value in row.items()
                 if value is not None
             }

@@ -1,8 +1,10 @@
 """A row, in the layout of HumanEval, MBPP, LeetCodeDataset, APPS and the like, as a task."""
 
 import re
+from ast import literal_eval
 from collections.abc import Mapping
 from contextlib import suppress
+from math import inf
 from typing import Any
 
 from gapwatch.readers.frames import parse_json
@@ -83,6 +85,8 @@ def _parsed(value: Any) -> Any:
     if isinstance(value, str) and re.match(r"\s*[\[{]", value):
         with suppress(ValueError):
             return parse_json(value)
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return literal_eval(value.strip())  # as pandas writes a list to CSV
     return value
 
 
@@ -121,6 +125,6 @@ def _calls(pairs: list[tuple[Any, Any]]) -> str:
 def _tolerance(row: Row) -> float | None:
     for name in ("tolerance", "atol"):
         with suppress(KeyError, TypeError, ValueError):
-            if (value := float(row[name])) >= 0:
+            if 0 <= (value := float(row[name])) < inf:
                 return value
     return None

@@ -37,11 +37,18 @@ class TaskSet:
         return iter(self._tasks)
 
     def find(self, task_id: str | None, prompt: str | None) -> Task | None:
-        """The task with this id, or else the one that this prompt poses. None unless exactly one fits."""
+        """The task with this id, or else the one that this prompt poses. None unless exactly one fits.
+
+        Data sets number their tasks alike, so an id does not count where the prompt poses another task.
+        """
         named = self._by_id.get(spell_id(str(task_id)), []) if task_id is not None else []
-        if (task := _only(named)) or not prompt:
+        task = _only(named)
+        if not prompt or (task and any(_holds(prompt, statement) for statement in task.statements)):
             return task
         posed = self._posed(prompt)
+        if task:
+            other = _only(posed)
+            return None if other and other.digest != task.digest else task
         return _only([task for task in posed if task in named] if named else posed)
 
     def _posed(self, prompt: str) -> list[Task]:

@@ -18,6 +18,11 @@ class CodeVerifier:
 
     def check(self, rollout: Rollout) -> Check:
         task = self._tasks.find(rollout["task"], rollout["prompt"])
+        if task is None and self._tasks.find(rollout["task"], None):
+            return Check(
+                Verdict.UNKNOWN,
+                "the id names one task and the prompt poses another; remove the tasks' ids to join by prompt",
+            )
         if task is None:
             return Check(Verdict.UNKNOWN, "no task matches this rollout")
         if rollout["response"] is None:

@@ -6,6 +6,7 @@ from hashlib import sha256
 from inspect import isfunction
 from pathlib import Path
 
+from gapwatch.sandbox.inside.compare import shorten
 from gapwatch.verdicts import Check, Verdict
 from gapwatch.verifiers.base import Rollout
 from gapwatch.verifiers.labels import verdict_of
@@ -33,12 +34,16 @@ class FunctionVerifier:
     def check(self, rollout: Rollout) -> Check:
         try:
             answer = self._function(rollout)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return Check(Verdict.UNKNOWN, f"the verifier raised {error!r}"[:300])
-        if isinstance(answer, Check):
-            return answer
-        verdict = verdict_of(answer)
+        verdict = verdict_of(answer.verdict if isinstance(answer, Check) else answer)
         if verdict is None:
             return Check(Verdict.UNKNOWN, f"the verifier returned {answer!r}, which is not a verdict"[:300])
         reasons = {Verdict.FAIL: "the verifier rejected it", Verdict.UNKNOWN: "the verifier could not tell"}
-        return Check(verdict, reasons.get(verdict, ""))
+        given = answer if isinstance(answer, Check) else Check(verdict)
+        # Whatever the function put in its Check has to be saved, and read back, as text.
+        reason, *texts = (
+            None if value is None else shorten(str(value))
+            for value in (given.reason, given.input, given.expected, given.got, given.guards)
+        )
+        return Check(verdict, reason or reasons.get(verdict, ""), *texts)

@@ -41,7 +41,7 @@ def export_queue(path: Path, rollouts: Iterable[Rollout]) -> None:
     table = pl.DataFrame(list(rollouts), dict.fromkeys(["id", *texts], pl.String))
     # A leading apostrophe keeps a spreadsheet from running model text as a formula.
     shown = [
-        pl.col(name).str.slice(0, CELL).str.replace(r"^(\s*[=+\-@])", "'$1")
+        _fitted(pl.col(name)).str.replace(r"^(\s*[=+\-@])", "'$1").alias(name)
         for name in texts
         if table[name].count()
     ]
@@ -50,6 +50,12 @@ def export_queue(path: Path, rollouts: Iterable[Rollout]) -> None:
         (ID_PREFIX + pl.col("id")).alias("id"), empty.alias("label"), empty.alias("note"), *shown
     )
     queue.write_csv(path, include_bom=True)
+
+
+def _fitted(text: pl.Expr) -> pl.Expr:
+    """A text that is too long for a cell loses its middle, since the answer is at its end."""
+    cut = text.str.head(CELL // 2) + "\n[... cut to fit the cell ...]\n" + text.str.tail(CELL // 2)
+    return pl.when(text.str.len_chars() > CELL).then(cut).otherwise(text)
 
 
 class LabelVerifier:
@@ -62,6 +68,7 @@ class LabelVerifier:
             )
         self.name = f"the labels in {path.name}"
         self.labels: dict[str, Check] = {}
+        self.listed: set[str] = set()  # with a label or without
         source = Source(path=str(path), format="labels")
         for frame in read_file(path, source):
             columns = {name.strip().lower(): name for name in frame.columns}
@@ -83,6 +90,7 @@ class LabelVerifier:
             raise InputError(
                 f"{path}: {id_} has the label {label!r}. Write pass, fail or unknown, or leave it empty."
             )
+        self.listed.add(id_)
         if label is None or not str(label).strip():
             return
         if id_ in self.labels and self.labels[id_].verdict is not verdict:

@@ -1,13 +1,13 @@
 """Results saved as they arrive, so that an interrupted run resumes and nothing is checked twice."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 
-from gapwatch.parallel import ordered_map
 from gapwatch.progress import progress_bar
 from gapwatch.verdicts import Check, Verdict
 from gapwatch.verifiers.base import Rollout, Verifier
@@ -85,5 +85,16 @@ class Ledger:
                     file.write(b"\n" + msgspec.json.encode(_Entry(key, rollout["id"], check)))
             return len(missing[key])
 
-        threads = self.verifier.threads
-        yield from ordered_map(settle, missing, threads, ahead=CHUNK) if threads > 1 else map(settle, missing)
+        if self.verifier.threads == 1:
+            yield from map(settle, missing)
+            return
+        pool = ThreadPoolExecutor(self.verifier.threads)
+        try:
+            for future in [pool.submit(settle, key) for key in missing]:
+                # Polars installs a handler under which Ctrl-C does not end a wait that has no timeout.
+                while not wait([future], timeout=0.2).done:
+                    pass
+                yield future.result()
+        finally:
+            # An interrupt must not wait for an endless loop. Closing the verifier ends the checks under way.
+            pool.shutdown(wait=False, cancel_futures=True)

@@ -18,6 +18,8 @@ def trouble(status: str, detail: Any) -> tuple[str, str]:
     """The outcome and the reason for a reply other than "ok". Raises if the reply is malformed."""
     if status == "unsupported":
         return "unknown", f"a result of type {detail[:80]} cannot be compared"
+    if status == "refused":
+        return "unknown", f"the sandbox does not allow what {detail[:80]} needs"
     if status == "large":
         return "fail", "the result is too large"
     name, message = (str(part)[:300] for part in detail)

@@ -26,6 +26,8 @@ _ACTIONS: dict[str, Any] = {
     "bool": bool,
     "str": str,
 }
+# An honest solution may use these, and the guards, not the solution, make them fail.
+_HINDERED = ("asyncio", "multiprocessing", "tempfile")
 
 
 def serve(channel: int) -> None:
@@ -117,5 +119,10 @@ def _describe(error: BaseException) -> list[Any]:
         return ["large", None]
     if isinstance(error, ImportError) and error.name:
         return ["import", [error.name, str(error)[:300]]]
+    trace = error.__traceback__ if isinstance(error, OSError) else None
+    while trace:
+        if (package := trace.tb_frame.f_globals.get("__name__", "").partition(".")[0]) in _HINDERED:
+            return ["refused", package]
+        trace = trace.tb_next
     builtin = next(kind for kind in type(error).__mro__ if vars(builtins).get(kind.__name__) is kind)
     return ["raised", [builtin.__name__, str(error)[:300]]]

@@ -60,11 +60,16 @@ class _Case:
         code = _compile(tests["code"])
         exec(_compile(tests["setup"]), names)
         self.session.load(solution)
+        missing = []
         for name, expression in tests["wanted"].items():
             try:
                 names[name] = self.session.ask("find", expression)
             except (NameError, AttributeError):
-                self.session.stop("fail", f"the solution does not define {expression}")
+                missing.append(expression)
+        if missing and len(missing) < len(tests["wanted"]) and set(missing) <= set(tests["guessed"]):
+            self.session.stop("unknown", f"neither the tests nor the solution define {missing[0]}")
+        if missing:
+            self.session.stop("fail", f"the solution does not define {missing[0]}")
         names["__equal__"] = self._equal
         exec(code, names)
 
