@@ -107,6 +107,22 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     return numba.void(array, numba.int64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def move_up(_: Any, array: Any, start: Any, stop: Any) -> Any:
+    """In a kernel, `move_up(array, start, stop)` moves a stretch of a contiguous array up by one place."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, (start, stop) = (
+            context.make_array(signature.args[0])(context, builder, arguments[0]),
+            arguments[1:],
+        )
+        source = builder.gep(array.data, [start])
+        target = builder.gep(source, [start.type(1)])
+        cgutils.raw_memmove(builder, target, source, builder.sub(stop, start), array.itemsize)
+
+    return numba.void(array, numba.int64, numba.int64), generate
+
+
 @functools.cache
 def _say(message: str) -> None:
     logging.getLogger("gapwatch").warning(message)

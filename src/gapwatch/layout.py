@@ -81,4 +81,6 @@ class Layout:
     def step_totals(self, group_values: Floats) -> tuple[Floats, Floats]:
         """For each step, the sum and the count of its groups' values that are not NaN."""
         known, firsts = ~np.isnan(group_values), self.group_of_step[:-1]
+        if len(firsts) == len(known):
+            return np.where(known, group_values, 0), known * 1.0
         return np.add.reduceat(np.where(known, group_values, 0), firsts), np.add.reduceat(known * 1.0, firsts)

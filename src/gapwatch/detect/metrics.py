@@ -7,14 +7,18 @@ from numpy.typing import NDArray
 
 from gapwatch.arrays import Floats, Ints
 from gapwatch.detect.alerts import LEAST_THRESHOLD, Alert, log_mean_exp, threshold
-from gapwatch.jit import inline, tight_kernel
+from gapwatch.jit import inline, move_up, tight_kernel
 from gapwatch.layout import Layout
+from gapwatch.parallel import cores, ordered_map
+from gapwatch.slices import WHOLE
 
 REFERENCE = 8192
 """Values kept for ranking. Past this many, ranks are known far better than the smallest bet can resolve."""
 
 CLASSES = 7
 """Means of small groups scatter more, so groups are ranked among their like: 1, 2, up to 4, 8, ... rows."""
+
+WORTH_THREADS = 4096  # groups in a batch
 
 _TILTS = np.array([1.0, 3.0, 8.0, 24.0])
 _UNIFORM_STAKE = np.log(np.sinh(_TILTS / 2) / (_TILTS / 2))
@@ -60,21 +64,29 @@ def _rank(kept: Floats, size: int, value: float) -> tuple[int, int]:
     return below, upto - below
 
 
+@tight_kernel
+def rank_among(kept: Floats, values: Floats, ranks: Floats) -> None:
+    """Write each value's rank among sorted ones, from 0 to 1, and NaN for NaN."""
+    for i, value in enumerate(values):
+        below, equal = _rank(kept, len(kept), value)
+        ranks[i] = (below + equal / 2) / len(kept) if value == value else np.nan
+
+
 @inline
 def _excess(kept: Floats, tally: Ints, values: Floats) -> tuple[float, float]:
     """Keep new values if there is room. Return their ranks' sum about a half, and a rank's variance."""
-    stride = 1 + 2 * len(values) // REFERENCE
-    if tally[0] + len(values) // stride < REFERENCE:
+    stride, below, equal = 1 + 2 * len(values) // REFERENCE, -1, 0
+    if tally[0] + (len(values) if stride == 1 else len(values) // stride) < REFERENCE:
         for i in range(0, len(values), stride):
             below, equal = _rank(kept, tally[0], values[i])
-            for j in range(tally[0], below + equal, -1):
-                kept[np.uint64(j)] = kept[np.uint64(j - 1)]
+            move_up(kept, below + equal, tally[0])
             kept[below + equal] = values[i]
             tally[0] += 1
             tally[1] += 3 * equal * (equal + 1) + 1
     size, excess = float(tally[0]), 0.0
+    just_kept = len(values) == 1 and below >= 0
     for value in values:
-        below, equal = _rank(kept, tally[0], value)
+        below, equal = (below, equal + 1) if just_kept else _rank(kept, tally[0], value)
         excess += (below + equal / 2) / size - 0.5
     return excess, (1 - tally[1] / size**3) / 12 + 1 / (4 * REFERENCE)
 
@@ -92,6 +104,7 @@ def _update(
     raised: Floats,
 ) -> int:
     rises, falls = bets[0], bets[1]
+    least = LEAST_THRESHOLD
     stop = count = 0
     while stop < len(means):
         start, step, size_class = stop, steps[stop], classes[stop]
@@ -108,9 +121,10 @@ def _update(
         for bet in range(len(_TILTS)):
             rises[bet], falls[bet] = max(rises[bet], 0), max(falls[bet], 0)
             best_rise, best_fall = max(best_rise, rises[bet]), max(best_fall, falls[bet])
-        if max(best_rise, best_fall) > LEAST_THRESHOLD:
+        if max(best_rise, best_fall) >= least:
+            least = threshold(alpha, step, 1 / tests[start])  # it only grows, and no mean passes the best
             score = log_mean_exp(rises, falls, max(best_rise, best_fall))
-            if score >= threshold(alpha, step, 1 / tests[start]):
+            if score >= least:
                 raised[count, 0] = 1 if best_rise > best_fall else -1
                 raised[count, 1], raised[count, 2] = step, score
                 count += 1
@@ -143,16 +157,19 @@ class MetricDetector:
                 classes = np.searchsorted(2 ** np.arange(CLASSES - 1), sizes)
                 order = order[np.lexsort((classes[order], steps[order]))]
             for number, member in members.items():
-                if len(chosen := order[member[order]]):
+                if len(chosen := order if number == WHOLE else order[member[order]]):
                     if (name, number) not in self._tests:
                         self._tests[name, number] = RankTest(name, number)
                         opened.append(steps[chosen[0]])
                     work.append((self._tests[name, number], means, classes, chosen))
         tests = known + np.searchsorted(np.sort(opened), steps, side="right")
-        return [
-            alert
-            for test, means, classes, chosen in work
-            for alert in test.update(
-                means[chosen], classes[chosen], steps[chosen], tests[chosen], self._alpha
-            )
-        ]
+
+        def update(job: tuple[RankTest, Floats, Ints, Ints]) -> list[Alert]:
+            test, means, classes, chosen = job
+            if alone and len(chosen) == len(means):
+                return test.update(means, classes, steps, tests, self._alpha)
+            return test.update(means[chosen], classes[chosen], steps[chosen], tests[chosen], self._alpha)
+
+        few = len(steps) < WORTH_THREADS
+        found = map(update, work) if few else ordered_map(update, work, cores(), len(work))
+        return [alert for alerts in found for alert in alerts]

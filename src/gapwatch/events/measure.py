@@ -6,6 +6,7 @@ import numpy as np
 
 from gapwatch.arrays import Floats
 from gapwatch.detect.alerts import Alert
+from gapwatch.detect.metrics import rank_among
 from gapwatch.events.history import History
 from gapwatch.events.shifts import Shift, onset_scores, place
 from gapwatch.findings import Change, Event, Kind
@@ -33,8 +34,8 @@ class Track:
         else:
             known = values[~np.isnan(values)]
             grid = np.sort(known[:: 1 + len(known) // 256])
-            ranks = np.searchsorted(grid, values) + np.searchsorted(grid, values, side="right")
-            views = [np.where(np.isnan(values), np.nan, ranks / (2 * len(grid)))]
+            views = [np.empty(len(values))]
+            rank_among(grid, values, views[0])
         sums, counts = zip(*map(history.layout.step_totals, views), strict=True)
         running = np.pad(np.cumsum([*sums, counts[0]], axis=1), ((0, 0), (1, 0)))
         return Track(values, views, running[:-1], running[-1])

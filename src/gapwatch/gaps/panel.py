@@ -52,7 +52,7 @@ def arrange(rows: pl.DataFrame, layout: Layout, columns: dict[str, Floats]) -> P
 
     episode = np.zeros(len(rows), np.int64)
     if rows["episode"].count():
-        firsts = rows.select(pl.int_range(pl.len()).first().over("episode")).to_series().to_numpy()
+        firsts = rows.with_row_index().select(pl.col("index").first().over("episode"))["index"].to_numpy()
         numbered = np.cumsum(firsts == np.arange(len(rows)))[firsts] - 1
         if len(rows) >= 2 * (numbered.max() + 1):
             episode = numbered

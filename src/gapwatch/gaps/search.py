@@ -55,7 +55,8 @@ def find_gaps(
     for series in dict.fromkeys(c.series for c in paid):
         own = [c for c in paid if c.series == series]
         others = [c for c in paid if c not in own and (c.lag >= 0 or own[0].lag < 0)]
-        if all(_goes_with_outcome(fitted, c, [*base[len(base) - len(given) + 2 :], *others]) for c in own):
+        declared = [c for c in controls if c.series != OUTCOME.series]
+        if all(_goes_with_outcome(fitted, c, declared + others) for c in own):
             excused.append(panel.names[series])
         else:
             gaps.append(_describe(panel, fitted, own, controls + others, tested))
@@ -139,6 +140,7 @@ def _select(
         leading = _prune(wider, base, [c for c in trial if c.lag >= 0 or c.series in given], given, needed)
         # A metric that trails the reward may be its effect, and must not explain away its causes.
         trailing = [c for c in trial if c.lag < 0 and c.series not in given]
+        trailing = [c for c in trailing if abs(wider.link(c, REWARD, base + leading).z) >= needed]
         kept = leading + _prune(wider, base + leading, trailing, given, needed)
         if set(kept) == set(chosen):
             if tried.issuperset(fresh):
@@ -151,12 +153,16 @@ def _select(
 def _prune(
     fitted: Design, fixed: list[Column], trial: list[Column], given: range, needed: float
 ) -> list[Column]:
-    """Drop the least useful column until each is significant. A tie goes against the metric."""
+    """Drop the least useful column until each is significant. A tie goes against the metric.
+
+    The outcome stays at each lag that a metric has, so that the metric must do more than stand in for it.
+    """
     kept = sorted(trial, key=lambda c: c.series)
     while kept:
         links = {c: fitted.link(c, REWARD, fixed + [o for o in kept if o != c]) for c in reversed(kept)}
         weak = [c for c, link in links.items() if abs(link.z) < (PROMISING if c.series in given else needed)]
-        if not weak:
+        lags = {c.lag for c in kept if c.series not in given}
+        if not (weak := [c for c in weak if c.series != OUTCOME.series or c.lag not in lags]):
             break
         kept.remove(min(weak, key=lambda c: abs(links[c].correlation)))
     return kept
