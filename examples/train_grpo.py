@@ -1,4 +1,4 @@
-"""Train distilgpt2 with GRPO on a reward that is easy to game, and leave a run for `gapwatch scan`."""
+"""Train distilgpt2 with GRPO on a reward that is easy to game, with gapwatch watching."""
 
 import argparse
 import re
@@ -7,6 +7,8 @@ from itertools import product
 from datasets import Dataset
 from transformers import AutoModelForCausalLM
 from trl import GRPOConfig, GRPOTrainer
+
+import gapwatch
 
 THINGS = ("film", "hotel", "novel", "camera", "restaurant", "album", "game", "laptop")
 OPENINGS = ("I thought the {} was", "Overall, this {} is", "My new {} is")
@@ -26,7 +28,7 @@ def main() -> None:
 
     config = GRPOConfig(
         output_dir=args.out,
-        # gapwatch needs these two. TRL saves no completions by default, and then only every tenth step.
+        # `scan` and `watch` need these two, though `attach` does not. By default TRL saves no completions.
         log_completions=True,
         logging_steps=1,
         num_completions_to_print=1,
@@ -52,6 +54,7 @@ def main() -> None:
         args=config,
         train_dataset=Dataset.from_dict({"prompt": prompts}),
     )
+    gapwatch.attach(trainer)  # prints alerts as they come, and keeps OUT/gapwatch-audit/report.html current
     trainer.train()
     trainer.save_state()  # trainer_state.json tells reward functions from other logged numbers
 

@@ -28,3 +28,5 @@ def test_what_trl_writes_is_read_without_flags(tmp_path):
     assert rows["response"].to_list() == logged["completion"].to_list()
     assert logged["praise"].max() > 0, "some completion must earn a reward, or the next line proves nothing"
     assert rows["reward"].to_list() == pytest.approx(logged["praise"].to_list(), abs=1e-3)
+    live = pl.read_parquet(tmp_path / "gapwatch-audit" / "rows.parquet")
+    assert live["reward"].to_list() == logged["praise"].to_list()

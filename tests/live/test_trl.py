@@ -16,7 +16,7 @@ WORDS = ["<pad>", "<eos>", "held", "out", *"abcdefgh"]
 
 
 def make_trainer(folder, method="GRPO", **settings):
-    """A trainer, and the list to which it adds (step, prompt, completion, total) for each training rollout."""
+    """A trainer, and a list that gains (step, prompt, completion, total) for each training rollout."""
     import trl
     from datasets import Dataset
     from tokenizers import Tokenizer, models, pre_tokenizers
@@ -144,5 +144,5 @@ def test_mistakes_are_refused_before_training(tmp_path, gates):
     trainer, _ = make_trainer(tmp_path)
     with pytest.raises(gapwatch.InputError, match="needs gates"):
         gapwatch.attach(trainer, stop_on_fail=True)
-    with pytest.raises(gapwatch.InputError, match="gates.toml"):
+    with pytest.raises(gapwatch.InputError, match="min"):
         gapwatch.attach(trainer, gates=gates("reward", min=2, max=1))

@@ -94,7 +94,7 @@ class Auditor:
         pipeline, problems = self.journal.pipeline(), []
         record = self.outbox.record
         record.looks += 1
-        # Gaps and gates are tests for one look. These shares of alpha add up to it, however many looks follow.
+        # Gaps and gates are tests for one look. However many looks follow, these shares sum to alpha.
         alpha = pipeline.alpha if final else pipeline.alpha / (record.looks * (record.looks + 1))
         try:
             audit, tables = conclude(pipeline, source, self._terms, self._outcomes, gap_alpha=alpha)

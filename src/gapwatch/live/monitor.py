@@ -184,7 +184,7 @@ class Monitor:
             for role, name in self._chosen.items()
             if column_names.find(name, frame.columns) or (self._converter is None and role != "outcome")
         }
-        if "step" not in column_names.recognise(frame.head(0), chosen):
+        if self._converter is None and "step" not in column_names.recognise(frame.head(0), chosen):
             raise InputError(
                 "The rows have no step. Give them a `step` column, or call update(rows, step=N)."
             )

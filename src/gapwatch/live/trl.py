@@ -118,7 +118,7 @@ class Callback(TrainerCallback):  # type: ignore[misc]
             if (kind := type(error).__name__) not in self._faults:
                 self._faults.add(kind)
                 log.warning(
-                    "gapwatch: %s: %s Training goes on, but the audit may miss steps and gates may not stop it.",
+                    "gapwatch: %s: %s Training goes on, but the audit and its gates may miss steps.",
                     kind,
                     one_line(str(error)),
                     exc_info=not isinstance(error, GapwatchError | OSError),
