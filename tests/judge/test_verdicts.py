@@ -201,6 +201,16 @@ def test_starter_code_comes_with_the_usual_imports(judge):
     assert judge.check(task, block(starter + "        return Counter(x)[1]")).verdict == "pass"
 
 
+def test_programs_run_on_a_python_built_without_memory_files(judge, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert judge.check(Task(id="t", cases=(("1", "1"),)), "print(input())").verdict == "pass"
+
+
+def test_a_module_that_cannot_be_opened_is_not_held_against_the_solution(each_judge):
+    verdict = "pass" if "landlock" in each_judge.guards else "unknown"
+    assert each_judge.check(DOUBLE, block("import csv\n" + RIGHT)).verdict == verdict
+
+
 def test_tests_may_import_the_solution(judge):
     task = Task(id="t", tests="from solution import f\ndef test_two():\n    assert f(2) == 4")
     assert [judge.check(task, code).verdict for code in (RIGHT, WRONG)] == ["pass", "fail"]

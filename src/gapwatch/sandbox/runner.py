@@ -1,5 +1,6 @@
 """One case from start to end, within its limits."""
 
+import ctypes
 import json
 import math
 import os
@@ -8,7 +9,7 @@ import signal
 import socket
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from gapwatch.sandbox.forks import Child, ForkServer, NoIsolation
 from gapwatch.sandbox.inside import wire
@@ -17,6 +18,7 @@ from gapwatch.sandbox.inside.remote import trouble
 CASE_CALLS = 10  # a whole case may take as long as this many calls at the limit
 MOST_THREADS = 256
 _POLL_S = 0.02
+_CLOSE_ON_EXEC = 1
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,7 @@ class Runner:
 
     def run(self, solution: Solution, stdin: str) -> Outcome:
         """Run a solution as a program. If it ends well, the outcome is "pass" and `got` is all its output."""
-        with (
-            os.fdopen(os.memfd_create("in"), "w+b") as source,
-            os.fdopen(os.memfd_create("out"), "w+b") as sink,
-        ):
+        with _memory_file() as source, _memory_file() as sink:
             source.write(stdin.encode(errors="replace"))
             source.seek(0)
             streams = source.fileno(), sink.fileno()
@@ -176,6 +175,13 @@ class Runner:
         tester.channel.sendall(b".")
         wire.send(tester.channel.fileno(), {"importable": module})
         return bool(wire.receive(tester.channel.fileno()))
+
+
+def _memory_file() -> BinaryIO:
+    # Conda builds Python against a libc so old that its `os` has no memfd_create.
+    if (fd := ctypes.CDLL(None, use_errno=True).memfd_create(b"gapwatch", _CLOSE_ON_EXEC)) < 0:
+        raise OSError(ctypes.get_errno(), "cannot create a file in memory")
+    return os.fdopen(fd, "w+b")
 
 
 def _expect_ready(child: Child) -> None:

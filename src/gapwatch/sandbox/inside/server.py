@@ -11,7 +11,7 @@ import socket
 import sys
 from contextlib import suppress
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,7 +20,9 @@ from .codec import Codec
 from .confine import Guards
 
 PRELOADED = "array bisect cmath copy heapq itertools math operator string threading typing"
-PRELOADED_WITHOUT_FILES = "dataclasses queue statistics textwrap traceback unicodedata sortedcontainers"
+PRELOADED_WITHOUT_FILES = (
+    "dataclasses hashlib queue statistics textwrap traceback unicodedata sortedcontainers"
+)
 RECURSION_LIMIT = 20_000
 
 # os.fork repairs other threads' state and reseeds `random`. This process has one thread, wants one seed,
@@ -50,6 +52,8 @@ def main(settings: str) -> None:
     for name in (PRELOADED + " " + PRELOADED_WITHOUT_FILES * (guards.ruleset is None)).split():
         with suppress(ImportError):
             import_module(name)
+    if guards.ruleset is None:  # then any other module is missing, which is no fault of a solution
+        sys.meta_path[:] = [BuiltinImporter, FrozenImporter]
     os.environ.pop("LD_LIBRARY_PATH", None)
     site.setquit()
     sys.argv[1:] = []

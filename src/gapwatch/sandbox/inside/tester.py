@@ -56,7 +56,7 @@ class _Case:
 
     def _test(self, solution: dict[str, Any]) -> None:
         tests, names = self.tests, self.names
-        random.seed(tests["seed"])
+        random.seed(int.from_bytes(tests["seed"].encode()))  # seeding with text may import hashlib
         code = _compile(tests["code"])
         exec(_compile(tests["setup"]), names)
         self.session.load(solution)
