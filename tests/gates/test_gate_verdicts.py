@@ -184,3 +184,10 @@ def test_a_correlated_run_on_the_edge_of_its_band_is_seldom_decided(gate_file, s
         x = drift if shape == "series" else np.repeat(rng.normal(size=20), 100) + rng.normal(size=size)
         verdicts[gates.judge(file, rows.with_columns(pl.Series("metric:x", x))).verdict] += 1
     assert verdicts["unknown"] >= 53
+
+
+def test_a_late_jump_fails_its_stage(judged):
+    kl = np.random.default_rng(0).random(2000) + 10 * (np.arange(2000) >= 1650)
+    assert failed(judged(pl.DataFrame({"kl": kl}), 'metric = "kl"; max = 1')) == [
+        {"stage": "steps 1500-1999"}
+    ]

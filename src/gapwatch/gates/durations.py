@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
 from gapwatch import slices
 from gapwatch.arrays import Bools, Floats, Ints
@@ -26,10 +25,10 @@ def measure(scope: Scope, gate: Gate, pass_alpha: float, fail_alpha: float) -> M
     limit = gate.longest_steps if gate.longest_seconds is None else gate.longest_seconds
     assert limit is not None
     clock, unit = (scope.step, "steps") if gate.longest_seconds is None else (_micros(scope), "seconds")
-    series, names = _series(scope, gate, clock)
 
     # A point is one series at one moment. Points are ordered by series, then by time.
     moments, moment = slices.dense(clock)
+    series, names = _series(scope, gate, moment)
     keys, point = slices.dense(series * len(moments) + moment)
     x = table.numbers(name)[scope.picked]
     with np.errstate(invalid="ignore"):
@@ -65,27 +64,31 @@ def _micros(scope: Scope) -> Ints:
     return time.dt.epoch("us").to_numpy()
 
 
-def _series(scope: Scope, gate: Gate, clock: Ints) -> tuple[Ints, list[str]]:
+def _series(scope: Scope, gate: Gate, moment: Ints) -> tuple[Ints, list[str]]:
     """Each row's series, and the columns that tell series apart."""
     table = scope.table
     in_episodes = scope.unit == "episode" and not table.has_groups
-    series = scope.units if scope.units is not None and (in_episodes or gate.share) else np.zeros_like(clock)
+    series = scope.units if scope.units is not None and (in_episodes or gate.share) else np.zeros_like(moment)
     names = ["episode"] if series is scope.units else []
 
-    def points(series: Ints) -> int:
-        return pl.DataFrame({"series": series, "clock": clock}).n_unique()
-
-    candidates = [] if table.has_groups else table.categories[0]
-    for name in candidates if gate.series is None else gate.series:
+    def split(name: str) -> Ints:
         axis = table.axis(name, scope.picked)
-        finer = slices.dense(series * len(axis.labels) + axis.codes)[1]
-        if gate.series is not None or points(finer) > points(series):
-            series, names = finer, [*names, name]
-    if gate.series is None and not table.has_groups and points(series) < len(clock):
-        raise InputError(
-            "several rows share a moment, and an average of them could hide one series' trouble. "
-            'Name the columns that tell them apart, as in series = ["domain"], or average with series = [].'
-        )
+        return slices.dense(series * len(axis.labels) + axis.codes)[1]
+
+    def points(series: Ints) -> int:
+        return len(slices.dense(series * (moment.max() + 1) + moment)[0])
+
+    for name in gate.series or []:
+        series, names = split(name), [*names, name]
+    while gate.series is None and not table.has_groups and (found := points(series)) < len(moment):
+        gains = {name: points(split(name)) - found for name in table.categories[0]}
+        if not any(gains.values()):
+            raise InputError(
+                "several rows share a moment, and an average of them could hide one series' trouble. Name "
+                'the columns that tell them apart, as in series = ["domain"], or average with series = [].'
+            )
+        best = max(gains, key=gains.__getitem__)
+        series, names = split(best), [*names, best]
     return series, list(dict.fromkeys(names))
 
 

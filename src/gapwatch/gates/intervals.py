@@ -21,7 +21,8 @@ class Estimate:
     units: int
     rows: float
     trials: float  # independent chances that a rare kind of unit had to turn up
-    memory: float  # how many times the variance grows if neighbouring stretches are as alike as they look
+    memory: float = 1.0  # what the variance of a series is multiplied by
+    steady_memory: float = 1.0  # the same, leaving a jump aside
 
     def mean_interval(self, alpha: float, inflation: float) -> tuple[float, float]:
         half = student(alpha, self.units - 1) * math.sqrt(self.variance * inflation)
@@ -59,7 +60,22 @@ def estimate(tops: Floats, bottoms: Floats, rows: Floats, *, spell: int | None) 
     units = min(len(tops), max(2, round(1 / float(leverage @ leverage))))  # a few large units count as few
     count = float(rows.sum())
     if spell is None:
-        return Estimate(value, variance, units, count, len(tops), 1.0)
+        return Estimate(value, variance, units, count, len(tops))
+    return Estimate(value, variance, units, count, max(count / spell, 1), *_memory(errors))
+
+
+def _memory(errors: Floats) -> tuple[float, float]:
+    """How many times the variance grows because neighbouring stretches are alike, told in two ways.
+
+    The second looks at typical moves only, so that one jump does not read as memory.
+    """
     squares = float(errors @ errors)
-    alike = min(max(float(errors[1:] @ errors[:-1]) / squares, 0.0), MOST_MEMORY) if squares else 0.0
-    return Estimate(value, variance, units, count, max(count / spell, 1), (1 + alike) / (1 - alike))
+    alike = float(errors[1:] @ errors[:-1]) / squares if squares else 0.0
+    near, far = (_typical_square(errors[lag:] - errors[:-lag]) for lag in (1, 2))
+    wanders = min(alike, far / near - 1) if near else 0.0
+    whole, steady = (min(max(share, 0.0), MOST_MEMORY) for share in (alike, wanders))
+    return (1 + whole) / (1 - whole), (1 + steady) / (1 - steady)
+
+
+def _typical_square(moves: Floats) -> float:
+    return float(np.sort(moves**2)[: max(len(moves) - 3, 1)].mean())  # a jump spoils up to three moves

@@ -79,7 +79,7 @@ def _read(
     bottoms = counts if values.bottom is None else cut.sums(values.bottom)
     top, ranked = values.top, None
     if gate.quantile:
-        ranked = _ranked(top[known], cut, known)
+        ranked = [np.sort(top[rows[known[rows]]]) for rows in cut.members]
         points = np.array([_at(part, gate.quantile) for part in ranked])
         top = (known & (top <= points[cut.codes])).astype(float)
     tops = cut.sums(top)
@@ -96,8 +96,8 @@ def _read(
             continue
         missing = 1 - rows / cut.sizes[cells].sum()
         doubt = f"{missing:.1%} of the values are missing" if missing > _most_missing(gate) else ""
-        # A drift looks like memory. It may keep a gate from passing, but must not excuse a failure.
-        levels = (alphas[0], found.memory), (alphas[1], 1.0)
+        # A jump looks like memory. It may keep a gate from passing, but must not excuse a failure.
+        levels = (alphas[0], found.memory), (alphas[1], found.steady_memory)
         if ranked and gate.quantile:
             interval, strict = (_woodruff(ranked[number], gate.quantile, found, *level) for level in levels)
         elif values.is_share:
@@ -112,14 +112,6 @@ def _read(
         else:
             interval, strict = (found.mean_interval(*level) for level in levels)
         yield reading(where, rows, gate.band, value, interval, strict, doubt)
-
-
-def _ranked(values: Floats, cut: Cut, known: Bools) -> list[Floats]:
-    """Each slice's values, in rising order."""
-    codes = cut.codes[known]
-    ends = np.bincount(codes, minlength=len(cut.places)).cumsum()
-    by_slice = values[np.argsort(codes.astype(np.int16), kind="stable")]
-    return [np.sort(part) for part in np.split(by_slice, ends[:-1])]
 
 
 def _at(ranked: Floats, share: float) -> float:

@@ -28,7 +28,8 @@ class Cut:
     """Rows sorted into cells, each the part of one unit that lies in one slice."""
 
     places: list[dict[str, str]]
-    cell: Ints  # for each row
+    codes: Ints  # each row's slice
+    cell: Ints  # each row's cell
     cell_of_slice: Ints  # slice i has the cells cell_of_slice[i]:cell_of_slice[i + 1]
 
     @cached_property
@@ -36,9 +37,9 @@ class Cut:
         return np.bincount(self.cell).astype(float)
 
     @cached_property
-    def codes(self) -> Ints:
-        """Each row's slice."""
-        return np.searchsorted(self.cell_of_slice, self.cell, side="right") - 1
+    def members(self) -> list[Ints]:
+        """Each slice's rows."""
+        return _members(self.codes)
 
     def sums(self, values: Floats | Bools) -> Floats:
         return np.asarray(np.bincount(self.cell, values), dtype=float)
@@ -101,14 +102,19 @@ class Scope:
     def _cut(self, names: tuple[str, ...]) -> Cut:
         codes, places = self.crossed(names)
         if self.units is None:
-            units, sizes = np.empty_like(codes), np.bincount(codes)
-            stretches = [np.arange(size) * STRETCHES // size for size in sizes]
-            units[np.argsort(codes.astype(np.int16), kind="stable")] = np.concatenate(stretches)
+            units = np.empty_like(codes)
+            for rows in _members(codes):
+                units[rows] = np.arange(len(rows)) * STRETCHES // len(rows)
         else:
             units = self.units
         width = int(units.max()) + 1
         found, cell = slices.dense(codes * width + units)
-        return Cut(places, cell, np.searchsorted(found, np.arange(len(places) + 1) * width))
+        return Cut(places, codes, cell, np.searchsorted(found, np.arange(len(places) + 1) * width))
+
+
+def _members(codes: Ints) -> list[Ints]:
+    order = np.argsort(codes.astype(np.int16), kind="stable")  # NumPy sorts short integers by radix
+    return np.split(order, np.bincount(codes).cumsum()[:-1])
 
 
 def select(table: Table, gate: Gate) -> tuple[Scope, str]:

@@ -148,7 +148,7 @@ def _problems(gate: Gate, given: set[str]) -> Iterator[str]:
         yield f"it has no threshold. Give {'max' if gate.audit else 'min, max or both'}."
     if gate.band.min > gate.band.max:
         yield f"min ({gate.min}) is above max ({gate.max}), so nothing could pass. Swap them."
-    is_rate = gate.kind == "false_pass_rate" or given & {"above", "below"}
+    is_rate = gate.kind == "false_pass_rate" or bool(given & {"above", "below"})
     is_rate = is_rate or (gate.kind == "forecast" and gate.measure == "exceedance")
     if is_rate and not all(0 <= end <= 1 for end in (gate.min, gate.max) if end is not None):
         yield "a rate lies between 0 and 1. Write 5% as 0.05."
