@@ -50,9 +50,12 @@ def title(gap: Gap, search: GapSearch) -> Sentence:
 
 def story(gap: Gap) -> Sentence:
     effect = gap.effect
+    estimate, low, high = (
+        ("+" if x > 0 else "") + number(x) for x in (effect.estimate, effect.low, effect.high)
+    )
     words: Sentence = (
-        f"At the same outcome, one unit goes with {signed(effect.estimate)} in reward (95% interval "
-        f"{signed(effect.low)} to {signed(effect.high)}; correlation {signed(gap.strength)}).",
+        f"At the same outcome, one unit goes with {estimate} in reward "
+        f"(95% interval {low} to {high}; correlation {signed(gap.strength)}).",
     )
     if gap.other_lags:
         words += (f" It also shows at lag {', '.join(map(str, gap.other_lags))}.",)
@@ -61,7 +64,7 @@ def story(gap: Gap) -> Sentence:
     return words
 
 
-def _parted(audit: Audit, parting: Parting) -> Sentence:
+def parted(audit: Audit, parting: Parting) -> Sentence:
     return (f"From step {parting.step}, the reward rose while ", _outcome(audit), " fell")
 
 
@@ -100,6 +103,7 @@ def coverage(audit: Audit) -> list[Sentence]:
     lines: list[Sentence] = [(f"{found} in {count(len(search.tested), 'metric')}, tested {how}.",)]
     for lead, names in (
         ("Set aside as declared terms: ", search.terms),
+        ("Searched as parts of the reward, not as metrics: ", search.components),
         ("Paid, but the outcome moves with it too: ", search.with_outcome),
         ("Not tested, being too sparse, constant or the reward itself: ", search.untested),
     ):
@@ -112,7 +116,7 @@ def verdict(audit: Audit) -> Verdict:
     changes, search = wording.verdict(audit), audit.gap_search
     news: list[tuple[Sentence, list[Sentence]]] = []
     if audit.parting:
-        news.append((_parted(audit, audit.parting), [_levels(audit.parting)]))
+        news.append((parted(audit, audit.parting), [_levels(audit.parting)]))
     if audit.gaps:
         metrics = _listed([gap.metric for gap in audit.gaps])
         news.append((("The reward goes with ", *metrics, " beyond what ", _outcome(audit), " explains"), []))
@@ -164,7 +168,7 @@ def view(audit: Audit, steps: charts.Axis) -> View:
 
     return View(
         outcome=name(audit.source.columns.get("outcome", "")),
-        parting=(*_parted(audit, parting), ". ", *_levels(parting)) if parting else (),
+        parting=(*parted(audit, parting), ". ", *_levels(parting)) if parting else (),
         reward_chart=draw(audit.reward_curve, "Mean reward by step", x_ticks=False),
         outcome_chart=draw(audit.outcome_curve, "Mean outcome by step", x_ticks=True),
         gaps=[
