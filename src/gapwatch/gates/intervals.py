@@ -12,6 +12,7 @@ FEWEST_UNITS = 5
 SHORTEST_SPELL = 10
 """A series that never varies shows nothing of its memory, so this many rows are taken to move together."""
 MOST_MEMORY = 0.8
+_CALM = 0.05  # a random walk's squared moves average about a quarter of its spread
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,11 @@ def estimate(tops: Floats, bottoms: Floats, rows: Floats, *, spell: int | None) 
 def _memory(errors: Floats) -> tuple[float, float]:
     """How many times the variance grows because neighbouring stretches are alike, told in two ways.
 
-    The second looks at typical moves only, so that one jump does not read as memory.
+    The second is 1 where the spread comes from one jump, which is a change and not memory.
     """
-    squares = float(errors @ errors)
-    alike = float(errors[1:] @ errors[:-1]) / squares if squares else 0.0
-    near, far = (_typical_square(errors[lag:] - errors[:-lag]) for lag in (1, 2))
-    wanders = min(alike, far / near - 1) if near else 0.0
-    whole, steady = (min(max(share, 0.0), MOST_MEMORY) for share in (alike, wanders))
-    return (1 + whole) / (1 - whole), (1 + steady) / (1 - steady)
-
-
-def _typical_square(moves: Floats) -> float:
-    return float(np.sort(moves**2)[: max(len(moves) - 3, 1)].mean())  # a jump spoils up to three moves
+    spread = float(errors.var())
+    alike = float(errors[1:] @ errors[:-1]) / (spread * len(errors)) if spread else 0.0
+    alike = min(max(alike, 0.0), MOST_MEMORY)
+    memory = (1 + alike) / (1 - alike)
+    other_moves = np.sort(np.diff(errors) ** 2)[:-2]  # a jump inside a stretch shows as two moves
+    return memory, memory if other_moves.mean() > _CALM * spread else 1.0
