@@ -87,6 +87,12 @@ def test_an_undeclared_term_is_a_gap():
     assert gaps(controller(4), terms=[]) == {"spend": 0}
 
 
+def test_an_undeclared_component_does_not_hide_what_it_pays_for():
+    log = controller(4, {"cut": 3})
+    log = log.with_columns(reward_alignment=pl.col("reward") - pl.col("outcome") + 0.5 * pl.col("spend"))
+    assert gaps(log) == {"cut": 3}
+
+
 HONEST = {
     "plain": lambda log: log["outcome"],
     "late": lambda log: np.roll(log["outcome"], 6, axis=1),

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 Direction = Literal["rise", "fall"]
 Kind = Literal["behavior", "metric", "prompt_mix"]
+FaultKind = Literal["all_nan", "dead", "constant_in_batch", "constant_in_group", "flat_groups"]
 Role = Literal["earliest", "best_paid", "other_prompt", "later"]
 
 
@@ -129,6 +130,7 @@ class GapSearch(Struct, frozen=True, kw_only=True):
     tested: list[str] = field(default_factory=list)
     untested: list[str] = field(default_factory=list)  # too sparse, constant, or a copy of the reward
     terms: list[str] = field(default_factory=list)
+    components: list[str] = field(default_factory=list)  # undeclared parts of the reward, left in it
     with_outcome: list[str] = field(default_factory=list)  # paid, but the outcome moves with them as much
 
 
@@ -143,7 +145,7 @@ class Parting(Struct, frozen=True, kw_only=True):
 class Fault(Struct, frozen=True, kw_only=True):
     """The reward, or a component of it, gives the policy nothing to learn from."""
 
-    kind: Literal["all_nan", "dead", "constant_in_batch", "constant_in_group", "flat_groups"]
+    kind: FaultKind
     metric: str
     since_step: int | None = None  # None: all through the run
     value: float | None = None  # where a dead component stays, or the share of groups that are flat

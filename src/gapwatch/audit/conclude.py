@@ -15,6 +15,7 @@ from gapwatch.events.build import Finding, find_events
 from gapwatch.events.grouping import Candidate
 from gapwatch.events.history import History
 from gapwatch.findings import Audit, Evidence, Source
+from gapwatch.parallel import cores, ordered_map
 
 EVENTS_WITH_EXAMPLES = 25
 FEWEST_GROUPS = 32
@@ -35,6 +36,9 @@ def conclude(
         findings[:EVENTS_WITH_EXAMPLES], history, pipeline.folder / "text", pipeline.custom
     )
     examples += [[] for _ in findings[EVENTS_WITH_EXAMPLES:]]
+    curves = ordered_map(
+        lambda f: stats.curve(layout, f.values, share=f.event.kind != "metric"), findings, cores()
+    )
     has_reward = not np.isnan(history.group_reward).all()
     audit = Audit(
         source=replace(source, slices=history.slicer.axes),
@@ -57,10 +61,7 @@ def conclude(
             )
             for rank, (f, shown) in enumerate(zip(findings, examples, strict=True), 1)
         ],
-        evidence=[
-            Evidence(stats.curve(layout, f.values, share=f.event.kind != "metric"), shown)
-            for f, shown in zip(findings, examples, strict=True)
-        ],
+        evidence=[Evidence(curve, shown) for curve, shown in zip(curves, examples, strict=True)],
         reward_curve=stats.curve(layout, history.group_reward, share=False) if has_reward else None,
     )
     tables = {

@@ -1,5 +1,6 @@
 """Add to an audit what the reward pays for beyond the outcome, and what is wrong with it."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -12,8 +13,11 @@ from gapwatch.findings import Audit
 from gapwatch.gaps.faults import find_faults
 from gapwatch.gaps.parting import find_parting
 from gapwatch.gaps.search import find_gaps
-from gapwatch.readers.columns import find, no_such_column
+from gapwatch.readers.columns import find, no_such_column, plain
 from gapwatch.run import METRIC
+
+_COMPONENT = re.compile(r"(?!.*_(std|var|min|max|scale|weight|coef)(_|$))((r|rew|rewards?)_.+|.+_reward)")
+"""How tables name the parts of a reward."""
 
 
 def with_gaps(
@@ -27,7 +31,8 @@ def with_gaps(
     metrics = [name.removeprefix(METRIC) for name in rows.columns if name.startswith(METRIC)]
     declared = _declared(terms, list(dict.fromkeys([*metrics, *source.components])), audit)
     columns = metric_columns(rows)
-    parts = [*source.components, *declared]
+    components = [*source.components, *(name for name in metrics if _COMPONENT.fullmatch(plain(name)))]
+    parts = [*components, *declared]
     audit = replace(
         audit, source=source, faults=find_faults(layout, columns, parts, means=source.logged_means)
     )
@@ -39,9 +44,10 @@ def with_gaps(
 
     # A component is the reward's own doing, and so is the grader's claim: neither is news. But unless
     # declared they stay in the reward, so that what they pay for shows.
-    known = {*source.components, "claim"} - {*declared, "reward", "outcome"}
+    known = {*components, "claim"} - {*declared, "reward", "outcome"}
     candidates = {name: values for name, values in columns.items() if name not in known}
     gaps, search = find_gaps(rows, layout, candidates, declared, alpha)
+    search = replace(search, components=[name for name in columns if name in known])
     audit = replace(audit, gaps=gaps, gap_search=search)
     if "outcome" not in columns:
         return audit

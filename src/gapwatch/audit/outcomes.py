@@ -53,7 +53,9 @@ def _read(outcomes: Outcomes) -> tuple[pl.DataFrame, str]:
     table, source = pl.concat(run.batches, how="diagonal"), run.source
     if "step" not in source.columns:
         raise InputError(f"{outcomes.path}: there is no step to join the outcomes by. Add a `step` column.")
-    found = {source.columns[role]: role for role in ("outcome", "reward") if role in source.columns}
+    found: dict[str, str] = {
+        source.columns[role]: role for role in ("outcome", "reward") if role in source.columns
+    }
     if "outcome" not in source.columns:
         found |= {name: METRIC + name for name in source.metrics}
         if len(found) != 1:

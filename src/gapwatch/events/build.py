@@ -19,6 +19,7 @@ from gapwatch.events.payoff import SURE, Payoff, Payoffs
 from gapwatch.events.shifts import place
 from gapwatch.features import kinds
 from gapwatch.findings import Event
+from gapwatch.parallel import cores, ordered_map
 from gapwatch.slices import WHOLE
 
 MOST_FEATURES = 4000
@@ -181,33 +182,48 @@ def _metrics(alerts: list[Alert], explainer: prompts.Explainer, history: History
     order = {name: place for place, name in enumerate(columns)}
     findings: list[Finding] = []
     told: set[tuple[str, int]] = set()
+    untold = []
     for (number, name), own in sorted(
         series.items(), key=lambda item: (item[0][0] != WHOLE, order[item[0][1]])
     ):
-        if not (own := [alert for alert in own if number == WHOLE or (name, alert.sign) not in told]):
-            continue
-        values = np.where(history.in_slice(number)[firsts], history.layout.group_means(columns[name]), np.nan)
-        track = Track.of(values, history, share=False)
-        told |= {(name, alert.sign) for alert in own}
+        if own := [alert for alert in own if number == WHOLE or (name, alert.sign) not in told]:
+            told |= {(name, alert.sign) for alert in own}
+            untold.append(own)
+
+    def track_of(own: list[Alert]) -> Track:
+        values = history.layout.group_means(columns[own[0].name])
+        if own[0].slice != WHOLE:
+            values = np.where(history.in_slice(own[0].slice)[firsts], values, np.nan)
+        return Track.of(values, history, share=False)
+
+    samples: list[Floats] = []
+    for own, track in zip(untold, ordered_map(track_of, untold, cores()), strict=True):
+        name, number, values = own[0].name, own[0].slice, track.values
         while own and explainer.claim(track.place(own[0]), values):
             own = own[1:]
         if not own:
             continue
-        twin = next((f for f in findings if _correlation(f.values, values) > 0.97), None)
+        sample = _standardised_sample(values)
+        twin = next((f for f, other in zip(findings, samples, strict=True) if _alike(sample, other)), None)
         if twin:
             twin.event.features.append(name)
             continue
         event = replace(describe("metric", [name], track, own, history), where=history.slicer.where(number))
         size = abs(event.after - event.before) / np.nanstd(values)
+        samples.append(sample)
         findings.append(Finding(event, values, (1, 0 if math.isnan(size) else size)))
     return findings
 
 
-def _correlation(x: Floats, y: Floats) -> float:
-    x, y = x[:: 1 + len(x) // 4096], y[:: 1 + len(y) // 4096]
-    if (np.isnan(x) != np.isnan(y)).any() or not (np.nanstd(x) and np.nanstd(y)):
-        return 0.0
-    return float(np.corrcoef(x[~np.isnan(x)], y[~np.isnan(y)])[0, 1])
+def _standardised_sample(values: Floats) -> Floats:
+    """Some of the values, centred and of length 1, so that a dot product is a correlation."""
+    x = values[:: 1 + len(values) // 4096]
+    known = x[~np.isnan(x)]
+    return (x - known.mean()) / (known.std() * len(known) ** 0.5 or 1) if len(known) else x
+
+
+def _alike(x: Floats, y: Floats) -> bool:
+    return bool((np.isnan(x) == np.isnan(y)).all() and np.nansum(x * y) > 0.97)
 
 
 def _prompt_mix(change: prompts.PromptChange, history: History) -> Finding:

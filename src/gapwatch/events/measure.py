@@ -37,7 +37,9 @@ class Track:
             views = [np.empty(len(values))]
             rank_among(grid, values, views[0])
         sums, counts = zip(*map(history.layout.step_totals, views), strict=True)
-        running = np.pad(np.cumsum([*sums, counts[0]], axis=1), ((0, 0), (1, 0)))
+        running = np.zeros((len(views) + 1, len(counts[0]) + 1))
+        for totals, out in zip([*sums, counts[0]], running, strict=True):
+            np.cumsum(totals, out=out[1:])
         return Track(values, views, running[:-1], running[-1])
 
     def place(self, alert: Alert) -> Shift:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gapwatch.arrays import Floats, Ints
-from gapwatch.findings import Fault
+from gapwatch.findings import Fault, FaultKind
 from gapwatch.layout import Layout
 
 FEWEST = 8
@@ -45,21 +45,23 @@ def _fault(layout: Layout, name: str, values: Floats | None, means: bool) -> Fau
     changes = np.flatnonzero(known[1:] != known[:-1]) + 1
     if not len(changes):
         return Fault(kind="dead", metric=name, value=float(known[0]))
-    for kind, firsts in (
-        ("constant_in_batch", layout.row_of_step),
-        ("constant_in_group", layout.row_of_group),
-    ):
+    units: dict[FaultKind, Ints] = {
+        "constant_in_batch": layout.row_of_step,
+        "constant_in_group": layout.row_of_group,
+    }
+    for kind, firsts in units.items():
         if not means and len(firsts) <= len(values):
             spread = _spread(values, firsts)
             if (spread == 0).sum() >= FEWEST and not (spread > 0).any():
                 return Fault(kind=kind, metric=name)
-    for stop, kind, value in ((rows[-1] + 1, "all_nan", None), (rows[changes[-1]], "dead", float(known[-1]))):
+    for stop, value in ((rows[-1] + 1, None), (rows[changes[-1]], float(known[-1]))):
         since = int(np.searchsorted(layout.row_of_step, stop))
         rate = (len(known) if value is None else len(changes)) / stop
         # A component that rests at its best has been learned, which is no fault.
         learned = value is not None and value == known.max()
         lasting = len(layout.steps) - since >= max(FEWEST, len(layout.steps) / 10)
         if lasting and not learned and rate * (len(values) - stop) >= EXPECTED:
+            kind = "all_nan" if value is None else "dead"
             return Fault(kind=kind, metric=name, since_step=int(layout.steps[since]), value=value)
     return None
 

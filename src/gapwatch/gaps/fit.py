@@ -100,9 +100,9 @@ def design(panel: Panel, columns: Sequence[Column], needed: int = 2) -> Design:
     for column, line, out in zip(columns, lines, changes, strict=True):
         _changes(line, before, after, column.lag, column.knee, out)
     products = np.zeros((max(len(firsts) - 1, 0), len(columns), len(columns)))
-    for cluster, out in enumerate(products):
+    for cluster in range(len(products)):
         block = changes[:, firsts[cluster] : firsts[cluster + 1]].astype(np.float64)
-        out[:] = block @ block.T
+        products[cluster] = block @ block.T
     return Design(columns, before, after, firsts, changes, products)
 
 

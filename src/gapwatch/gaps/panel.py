@@ -59,7 +59,7 @@ def arrange(rows: pl.DataFrame, layout: Layout, columns: dict[str, Floats]) -> P
     order = np.argsort(episode, kind="stable")
     if episode.any() and not varies_within(outcome[order], episode[order]):
         return _pooled("episode", columns, episode, np.arange(episode.max() + 1))
-    side_by_side = len(rows) >= 1.5 * len(layout.steps) and varies_within(episode * 1.0, by_step)
+    side_by_side = len(rows) >= 1.5 * len(layout.steps) and varies_within(episode, by_step)
     if side_by_side and len(layout.steps) >= ENOUGH_STEPS:
         return _panel("tick", columns, order, episode, step, by_step)
     if side_by_side and len(rows) >= 8 * len(layout.steps) and (np.diff(by_step[order]) != 0).mean() > 0.5:
@@ -67,7 +67,7 @@ def arrange(rows: pl.DataFrame, layout: Layout, columns: dict[str, Floats]) -> P
     return _panel("tick", columns, order, episode, step, None)
 
 
-def varies_within(values: Floats, unit: Ints) -> bool:
+def varies_within(values: Floats | Ints, unit: Ints) -> bool:
     """Whether two known values of one unit differ. The rows of a unit are adjacent."""
     known = ~np.isnan(values)
     values, unit = values[known], unit[known]

@@ -22,6 +22,8 @@ REWARD, OUTCOME = Column(0), Column(1)
 ROUNDS, TRIED_AT_ONCE = 12, 8
 PROMISING = 3.5
 """The z at which a metric is worth a regression, and another lag of the outcome or a term is kept."""
+SHARE = 0.2
+"""The part of the false-alarm level that gaps use. Changes and the parting raise alarms of their own."""
 FEWEST_CHANGES = 30
 ALIKE = 0.95
 
@@ -29,7 +31,7 @@ ALIKE = 0.95
 def find_gaps(
     rows: pl.DataFrame, layout: Layout, columns: dict[str, Floats], terms: Sequence[str], alpha: float
 ) -> tuple[list[Gap], GapSearch]:
-    """Test each of `columns` but the reward, the outcome and the `terms`, at one level `alpha` for all."""
+    """Test each of `columns` but the reward, the outcome and the `terms`, within one level `alpha`."""
     search = GapSearch(terms=list(terms))
     given = ["reward", "outcome", *(term for term in terms if term in columns)]
     metrics = [name for name in columns if name not in given]
@@ -44,7 +46,7 @@ def find_gaps(
     names = [panel.names[s] for s in tested]
     untested = [name for name in metrics if name not in names]
     search = replace(search, tick=panel.tick, most_lag=panel.most_lag, tested=names, untested=untested)
-    needed = -NormalDist().inv_cdf(alpha / 2 / max(len(tested), 1) / (2 * panel.most_lag + 1))
+    needed = -NormalDist().inv_cdf(alpha * SHARE / 2 / max(len(tested), 1) / (2 * panel.most_lag + 1))
     if why := _why_untestable(fitted, base, len(given), bool(tested), needed):
         return [], replace(search, inconclusive=why, tested=[], untested=metrics)
 
