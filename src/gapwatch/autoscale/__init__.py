@@ -1,1 +1,36 @@
-"""The autoscaler."""
+"""A forecasting, learning autoscaler for Kubernetes. It needs the `autoscale` extra."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gapwatch.errors import GapwatchError
+
+if TYPE_CHECKING:
+    from gapwatch.autoscale.commands.forecast import forecast
+
+__all__ = [
+    "forecast",
+]
+
+# Imported on first use, so that `--help` waits for nothing and a missing extra gets a message.
+_HOMES = {
+    "forecast": "commands.forecast",
+}
+_EXTRA = ("gymnasium", "lightgbm", "scipy", "torch")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gapwatch.autoscale' has no attribute {name!r}")
+    try:
+        return getattr(import_module(f"gapwatch.autoscale.{_HOMES[name]}"), name)
+    except ModuleNotFoundError as error:
+        if (package := (error.name or "").partition(".")[0]) not in _EXTRA:
+            raise
+        raise GapwatchError(
+            f"The autoscaler needs {package}. Install it with: pip install 'gapwatch[autoscale]'"
+        ) from None
+
+
+def __dir__() -> list[str]:
+    return __all__

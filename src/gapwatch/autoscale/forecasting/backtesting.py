@@ -26,17 +26,14 @@ def backtest(
     """Forecast at every `every`th index from `first`, on traffic that the forecaster was not fitted to.
 
     The columns are `time` (when the forecast was made), `domain`, `last_value`, `actual` (15 minutes later),
-    `actual_5`, `actual_30` and the quantiles, such as `p80_15`. A minute without a last value or an actual has
-    no row. With `rolling`, calibration follows the errors from a day before `first`.
+    `actual_5`, `actual_30` and the quantiles, such as `p80_15`. A minute without a last value or an actual
+    has no row. With `rolling`, calibration follows the errors as they become known.
     """
     frames = []
     for domain, series in history.items():
-        cut = max(first - DAY, 0) if rolling else 0
         at_N = np.arange(first, len(series.values), every)
         at_N = at_N[~np.isnan(later(series, at_N, np.array([0, HORIZONS[1]]))).any(axis=1)]
-        planned = None if series.planned is None else series.planned[cut:]
-        part = Series(series.start + cut, series.values[cut:], planned)
-        quantiles_NQ = forecaster.quantiles(domain, part, at_N - cut, rolling=rolling)
+        quantiles_NQ = forecaster.quantiles(domain, series, at_N, rolling_from=first if rolling else None)
         seen_NX = later(series, at_N, np.array([0, *HORIZONS]))
         names = ["last_value", "actual_5", "actual", "actual_30", *NAMES]
         frames.append(

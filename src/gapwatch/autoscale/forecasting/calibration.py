@@ -12,7 +12,9 @@ from gapwatch.jit import kernel
 
 SLICES = 6
 _FEWEST = 60  # errors in a slice. With fewer, it takes the offset of the whole day
-_SLICE_STEP, _SHARED_STEP, _SHARED_MEMORY = 0.015, 0.015, 0.98
+# How far one error moves an offset: far while a slice has seen few, and then ever less, down to a limit.
+_FIRST_STEP, _LAST_STEP, _SETTLING = 0.03, 0.005, 500
+_PACE_Q = np.where(LEVEL_Q == 0.5, 0.1, 1.0)  # the median is judged by its error, which every step adds to
 
 
 def slice_of(minute_N: Ints) -> Ints:
@@ -38,36 +40,40 @@ def offsets_SQ(quantiles_NQ: Floats, actual_NQ: Floats, minute_N: Ints) -> Float
 def follow(quantiles_MQ: Floats, width_M1: Floats, values_M: Floats, start: int) -> Floats:
     """Recalibrate forecasts for successive minutes, each by the errors that were known when it was made.
 
-    This is the quantile tracking of Angelopoulos, Candès and Tibshirani, "Conformal PID Control for Time
-    Series Prediction", with an offset for each slice and a shared one that soon forgets.
+    This is quantile tracking (Angelopoulos, Candès and Tibshirani, "Conformal PID Control for Time Series
+    Prediction"), with an offset for each slice.
     """
     slice_M = slice_of(start + np.arange(len(values_M)))
-    steps = _SLICE_STEP, _SHARED_STEP, _SHARED_MEMORY
-    return _follow(quantiles_MQ, width_M1[:, 0].copy(), values_M, slice_M, AHEAD_Q, LEVEL_Q, steps)
+    seen_M = np.arange(len(values_M)) / SLICES
+    step_M = np.maximum(_FIRST_STEP / np.sqrt(1 + seen_M / _SETTLING), _LAST_STEP)
+    columns = (
+        _follow(
+            np.ascontiguousarray(column_M), width_M1.ravel(), values_M, slice_M, step_M * pace, ahead, level
+        )
+        for column_M, pace, ahead, level in zip(quantiles_MQ.T, _PACE_Q, AHEAD_Q, LEVEL_Q, strict=True)
+    )
+    return np.column_stack(list(columns))
 
 
 @kernel
 def _follow(
-    quantiles_MQ: Floats,
+    forecast_M: Floats,
     width_M: Floats,
     values_M: Floats,
     slice_M: Ints,
-    ahead_Q: Ints,
-    level_Q: Floats,
-    steps: tuple[float, float, float],
+    step_M: Floats,
+    ahead: int,
+    level: float,
 ) -> Floats:
-    followed_MQ = quantiles_MQ.copy()
-    for q in range(len(level_Q)):
-        offset_S, shared = np.zeros(SLICES), 0.0
-        for now in range(len(values_M)):
-            made = now - ahead_Q[q]
-            shared *= steps[2]
-            if made >= 0 and values_M[now] >= 0 and followed_MQ[made, q] >= 0:
-                # A tie, as of zero with zero, says nothing. Counting it would wind the offset down for ever.
-                tie = values_M[now] == followed_MQ[made, q]
-                miss = 0.0 if tie else (values_M[now] > followed_MQ[made, q]) - (1 - level_Q[q])
-                offset_S[slice_M[made]] += steps[0] * miss
-                shared += steps[1] * miss
-            moved = quantiles_MQ[now, q] + (offset_S[slice_M[now]] + shared) * width_M[now]
-            followed_MQ[now, q] = 0.0 if moved < 0 else moved
-    return followed_MQ
+    followed_M, offset_S = np.empty_like(forecast_M), np.zeros(SLICES)
+    for now in range(len(values_M)):
+        made = now - ahead
+        # NaN is neither above nor below. Nor is a tie, as of zero with zero, which would wind an offset down
+        # for ever.
+        if made >= 0 and values_M[now] > followed_M[made]:
+            offset_S[slice_M[made]] += step_M[now] * level
+        elif made >= 0 and values_M[now] < followed_M[made]:
+            offset_S[slice_M[made]] -= step_M[now] * (1 - level)
+        moved = forecast_M[now] + offset_S[slice_M[now]] * width_M[now]
+        followed_M[now] = 0.0 if moved < 0 else moved
+    return followed_M

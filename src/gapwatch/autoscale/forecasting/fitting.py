@@ -25,8 +25,8 @@ MOST_TRAINING, MOST_CALIBRATION = 60_000, 30_000
 def fit(history: Mapping[str, Series], model: str = "boosted") -> Forecaster:
     """Fit one model to all the domains, and calibrate it for each domain and time of day.
 
-    `model` is "boosted", "tft" or "smoothing". If its library is missing, or no domain has FEWEST_DAYS days of
-    values, the result is smoothing: a warning is logged, and the forecaster's `reason` says why.
+    `model` is "boosted", "tft" or "smoothing". If its library is missing, or no domain has FEWEST_DAYS days
+    of values, the result is smoothing: a warning is logged, and the forecaster's `reason` says why.
     """
     try:
         module = model_module(model)
@@ -50,7 +50,7 @@ def fit(history: Mapping[str, Series], model: str = "boosted") -> Forecaster:
     found = _calibrated(first, history, between)
     if sum(map(len, training.values())) >= MOST_TRAINING:
         return found
-    # Half of a short history is too little to settle for. The offsets of the weaker model err on the wide side.
+    # Half of a short history is too little to settle for, so the offsets go to a model of all of it.
     final = module.train(history, _thinned(moments, MOST_TRAINING))
     return Forecaster(model, final, found.offsets, found.head_starts)
 

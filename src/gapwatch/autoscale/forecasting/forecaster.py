@@ -52,26 +52,28 @@ class Forecaster:
     head_starts: Mapping[str, list[int]] = field(default_factory=dict)  # of each domain's past events
     reason: str = ""  # why this is not the model that was asked for
 
-    def predict(self, domain: str, series: Series, at: Ints, *, rolling: bool = False) -> Floats:
+    def predict(self, domain: str, series: Series, at: Ints, *, rolling_from: int | None = None) -> Floats:
         """A row for each index: p80 at 5, 15 and 30 minutes ahead, and (p90 - p10) / p50 at 15.
 
         A row uses only the values up to its index, and what is announced for the next LOOKAHEAD minutes. It
-        is NaN if no value of the last hour is known. With `rolling`, calibration also follows the errors
-        since the start of the series, at the cost of a forecast for each of its minutes.
+        is NaN if no value of the last hour is known. With `rolling_from`, calibration also follows the errors
+        from that index on, at the cost of a forecast for each minute since.
         """
-        quantiles_NQ = self.quantiles(domain, series, at, rolling=rolling)
+        quantiles_NQ = self.quantiles(domain, series, at, rolling_from=rolling_from)
         low_N, middle_N, high_N = quantiles_NQ[:, [P10, P50, P90]].T
         spread_N = (high_N - low_N) / np.maximum(middle_N, 0.01 * high_N + 1e-100)
         return np.column_stack([quantiles_NQ[:, : len(HORIZONS)], spread_N])
 
-    def quantiles(self, domain: str, series: Series, at: Ints, *, rolling: bool = False) -> Floats:
+    def quantiles(self, domain: str, series: Series, at: Ints, *, rolling_from: int | None = None) -> Floats:
         """As `predict`, with the columns p80 at 5, 15 and 30 minutes, then p10, p50 and p90 at 15."""
         at_N = np.asarray(at, dtype=np.int64)
         if not len(at_N):
             return np.empty((0, len(NAMES)))
         if at_N.min() < 0 or at_N.max() >= len(series.values):
             raise InputError(f"Forecasts are made at indices 0 to {len(series.values) - 1} of this series.")
-        inputs = Inputs.of(series, np.arange(at_N.max() + 1) if rolling else at_N)
+        if rolling_from is not None and not 0 <= rolling_from <= at_N.min():
+            raise InputError(f"rolling_from must lie between 0 and the first index, {at_N.min()}.")
+        inputs = Inputs.of(series, at_N if rolling_from is None else np.arange(rolling_from, at_N.max() + 1))
         quantiles_NQ = uncrossed(inputs.traffic(self.model.change_NQ(domain, inputs), HORIZON_Q))
         width_N1 = calibration.width_N1(quantiles_NQ)
         if domain in self.offsets:
@@ -79,8 +81,9 @@ class Forecaster:
         full_N1 = (inputs.ordinary_M[inputs.at_N] * np.exp(inputs.events.top_M[inputs.at_N]))[:, None]
         hedge_NQ = inputs.events.hedge_NQ(inputs.at_N, self.head_starts.get(domain, []))
         quantiles_NQ += hedge_NQ * np.maximum(full_N1 - quantiles_NQ, 0)
-        if rolling:
-            quantiles_NQ = calibration.follow(quantiles_NQ, width_N1, inputs.values_M, series.start)[at_N]
+        if rolling_from is not None:
+            values_N, start = inputs.values_M[inputs.at_N], series.start + rolling_from
+            quantiles_NQ = calibration.follow(quantiles_NQ, width_N1, values_N, start)[at_N - rolling_from]
         return uncrossed(quantiles_NQ)
 
     def to_bytes(self) -> bytes:
