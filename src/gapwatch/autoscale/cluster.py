@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from gapwatch.arrays import Floats, Ints
 from gapwatch.errors import InputError
@@ -76,11 +77,57 @@ class Domain(Section, frozen=True, kw_only=True):
     retry: Annotated[float, Meta(ge=0, lt=1)] = 0.5
 
 
+def _between(low: float, high: float) -> Meta:
+    return Meta(ge=low, le=high)
+
+
+class Knobs(Section, frozen=True, kw_only=True):
+    """The rule's settings. Headrooms are shares of demand."""
+
+    high_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.62  # P0 and P1, at ease
+    low_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.45
+    tight_headroom: Annotated[float, _between(0, 0.4)] = 0.15  # the least that a domain is squeezed to
+    event_headroom: Annotated[float, _between(0.2, 0.8)] = 0.5  # over a forecast spike
+    event_power: Annotated[float, _between(0.8, 1.5)] = 1.2  # its claim in a squeeze
+    pool_headroom: Annotated[float, _between(0.3, 0.9)] = 0.53  # over the cluster's usual demand
+    buy_headroom: Annotated[float, _between(0, 0.4)] = 0.24  # over a spike, when nodes must be bought
+    favor: Annotated[float, _between(0, 0.2)] = 0.02  # for weighty domains in a squeeze
+    overbooking: Annotated[float, _between(0, 0.2)] = 0.01  # of nodes, by ceilings
+    pool_band: Annotated[float, _between(0, 0.3)] = 0.08  # the pool shrinks only once this much too large
+    hold_minutes: Annotated[float, _between(1, 90)] = 60  # and has been for this long
+    usual_minutes: Annotated[float, _between(5, 120)] = 60
+    calm_growth: Annotated[float, _between(0, 0.05)] = 0.015  # a minute; slower growth is noise
+    calm_lift: Annotated[float, _between(0, 0.2)] = 0.07  # and so is a smaller forecast rise
+    forecast_trust: Annotated[float, _between(0.5, 1.2)] = 0.9
+    acceleration: Annotated[float, _between(0, 1)] = 0.2
+    pod_lead_minutes: Annotated[float, _between(0, 5)] = 1.5  # how far ahead growth is extrapolated
+    node_lead_minutes: Annotated[float, _between(0, 10)] = 4
+    most_pod_lead: Annotated[float, _between(0, 0.6)] = 0.3
+    most_node_lead: Annotated[float, _between(0, 0.6)] = 0.25
+    slow_from: Annotated[float, _between(0.5, 1)] = 0.8  # a domain slower than this gets more headroom
+    slow_gain: Annotated[float, _between(0, 1)] = 0.2
+    strain_gain: Annotated[float, _between(0, 0.5)] = 0.15  # more for an application slower than its peers
+
+
+class TunedHpa(Section, frozen=True, kw_only=True):
+    """What the `hpa_tuned` baseline changes."""
+
+    target_p0: Annotated[float, _between(40, 85)] = 65
+    target_p1: Annotated[float, _between(40, 85)] = 65
+    target_p2: Annotated[float, _between(40, 85)] = 65
+    target_p3: Annotated[float, _between(40, 85)] = 65
+    stabilization_s: Annotated[float, _between(0, 1800)] = 300
+    unneeded_s: Annotated[float, _between(0, 3600)] = 600
+    spare: Annotated[float, _between(0, 0.3)] = 0.05
+
+
 class Cluster(Section, frozen=True, kw_only=True):
     nodes: Nodes
     domains: Annotated[tuple[Domain, ...], Meta(min_length=1, max_length=32)] = field(name="domain")
     hpa: Hpa = Hpa()
     feeds: Feeds = Feeds()
+    rule: Knobs = Knobs()
+    hpa_tuned: TunedHpa = TunedHpa()
 
     def __post_init__(self) -> None:
         if len(set(self.names)) < len(self.names):
@@ -111,6 +158,16 @@ class Cluster(Section, frozen=True, kw_only=True):
     def pool_cores(self) -> float:
         """All that the cluster can grow to. Budgets are shares of this."""
         return self.nodes.cores * self.nodes.most
+
+    def with_tuned_hpa(self) -> "Cluster":
+        tuned = self.hpa_tuned
+        targets = dict(zip(TIERS, msgspec.structs.astuple(tuned), strict=False))
+        return replace(
+            self,
+            domains=tuple(replace(domain, hpa_target=round(targets[domain.tier])) for domain in self.domains),
+            hpa=replace(self.hpa, stabilization_s=round(tuned.stabilization_s)),
+            nodes=replace(self.nodes, unneeded_s=round(tuned.unneeded_s), spare=tuned.spare),
+        )
 
     def calls_DD(self) -> Floats:
         """Rows are callers."""

@@ -18,6 +18,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     cascades: int
     node_hours: float
     overprovisioning: dict[Tier, float]  # only the tiers that the cluster has
+    final_nodes: int  # shows removals that a controller has only put off
     stampede_ticks: int
     inversion_ticks: int
     longest_degraded_s: int  # that any domain stayed above 1.2 times its SLO
@@ -52,6 +53,7 @@ def measure(simulator: Simulator) -> Figures:
             for i, tier in enumerate(TIERS)
             if i in tier_D
         },
+        final_nodes=int(nodes["nodes"][-1]),
         stampede_ticks=int((nodes["queued"] > cluster.nodes.booting_at_once).sum()),
         inversion_ticks=int((starved_T < at_ease_T).sum()),
         longest_degraded_s=int(max(degraded) * TICK_S),

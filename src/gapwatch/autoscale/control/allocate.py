@@ -22,7 +22,7 @@ class Wants(NamedTuple):
     """What the Soldiers decide."""
 
     cores_A: Floats  # to run at the least
-    room_A: Floats  # weights, by which the rest of the budget is left to each application's own HPA
+    room_A: Floats  # weights, by which the room between floors and ceilings is shared out
 
 
 class Bounds(NamedTuple):
@@ -89,7 +89,7 @@ def _allocate(
             wanted += extra_A[a]
             weights += _usable(room_A[a], 1e12)
         granted = max(project(minimum + wanted, budget, cap) - minimum, 0)
-        room = max(budget * (1 + EMERGENCY * urgency_D[d]) - minimum - granted, 0)
+        room = max(cap - minimum - granted, 0) * urgency_D[d]
         spent = 0.0
         for a in apps:
             low = least_A[a] + extra_A[a] * min(granted / max(wanted, 1e-9), 1) / request_A[a]

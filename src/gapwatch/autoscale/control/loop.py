@@ -52,7 +52,7 @@ class Loop:
         self.picture, self.guardrail = Picture(fleet), Guardrail(fleet.cluster)
         self.orders: Orders | None = None
         self.forecast_D4 = np.full((len(fleet.cluster.domains), 4), np.nan)
-        self.ticks = self._nodes = 0
+        self._waited, self._nodes = 2 * COMMANDER_TICKS, 0
         self.written = self._allocated = Bounds(fleet.least_A, fleet.most_A)
         self._weight_A = np.array([domain.weight for domain in fleet.cluster.domains])[fleet.domain_A]
         self._left_out_A = np.array([name not in (canary or [name]) for name in fleet.cluster.names])[
@@ -67,9 +67,12 @@ class Loop:
         return self.act(self.controller.deploy(self.picture, self.orders))
 
     def sense(self) -> bool:
-        """Observe, and say whether the Commander is due."""
+        """Observe, and say whether the Commander is due. It falls into step with the request feed's scrapes."""
+        before_s = self.picture.measured_s
         self.picture.update(self.plant.observe())
-        if due := self.ticks % COMMANDER_TICKS == 0:
+        self._waited += 1
+        if due := self._waited >= COMMANDER_TICKS * (1 if self.picture.measured_s > before_s else 2):
+            self._waited = 0
             self.forecast_D4 = self.outlook(self.picture.now_s)
         return due
 
@@ -87,7 +90,6 @@ class Loop:
         if nodes != self._nodes:
             self.plant.keep_nodes(nodes)
         self._nodes = nodes
-        self.ticks += 1
         return Decision(
             self.picture.now_s, self.orders, self.forecast_D4, rung_D, blind_A, self.written, patches
         )

@@ -15,7 +15,7 @@ class Orders(NamedTuple):
     """What a Commander decides. Shares are of the pool, and what the domains leave is the reserve."""
 
     share_D: Floats
-    urgency_D: Floats  # 0 to 1: how far into the 10% above its budget a domain's HPAs may go
+    urgency_D: Floats  # 0 to 1: how much of the way from its floors to its cap a domain's HPAs may go
     headroom_D: Floats  # cores to run beyond demand, as a share of demand
     kept: float  # the share to keep nodes for: all the budgets, and the warm part of the reserve
 

@@ -4,82 +4,88 @@ Every domain runs with slack. In a spike the rule lends that slack to whichever 
 seconds, and buys nodes, which takes minutes, only for what the slack cannot cover.
 """
 
+from collections import deque
+
 import numpy as np
-from msgspec import Struct
 
 from gapwatch.arrays import Floats
 from gapwatch.autoscale.cluster import WARM_POINTS, Fleet
-from gapwatch.autoscale.control.allocate import Wants
+from gapwatch.autoscale.control.allocate import EMERGENCY, Wants
 from gapwatch.autoscale.control.orders import Orders
 from gapwatch.autoscale.control.picture import Picture
 
 
-class Knobs(Struct, frozen=True):
-    """Headrooms are shares of demand. benchmarks/tune_autoscale.py searches for these on training episodes."""
-
-    high_tier_headroom: float = 0.62
-    low_tier_headroom: float = 0.45
-    tight_headroom: float = 0.33  # the least that a domain is squeezed to
-    pool_headroom: float = 0.66  # over the cluster's usual demand
-    pool_band: float = 0.06  # the pool shrinks only once it is this much too large
-    usual_minutes: float = 60
-    calm_growth: float = 0.015  # a minute; slower growth is noise
-    pod_lead_minutes: float = 1.5
-    budget_lead_minutes: float = 1.5
-    most_lead: float = 0.35  # the furthest that growth is extrapolated
-    far_trust: float = 1.0  # in the 30-minute forecast
-    early_trust: float = 0.8  # how much of that forecast gets pods at once, in case an event starts early
-    slow_gain: float = 0.3  # more headroom for a domain that is slow
-    slow_from: float = 0.75
-    strain_gain: float = 0.15  # more cores for an application that is slower than its neighbors
-
-
 class Rule:
-    def __init__(self, fleet: Fleet, knobs: Knobs | None = None) -> None:
-        self.fleet, self.knobs = fleet, knobs or Knobs()
-        high_D = np.array([domain.tier in ("P0", "P1") for domain in fleet.cluster.domains])
-        self._easy_D = 1 + np.where(high_D, self.knobs.high_tier_headroom, self.knobs.low_tier_headroom)
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet, self.knobs = fleet, fleet.cluster.rule
+        knobs, high_D = (
+            self.knobs,
+            np.array([domain.tier in ("P0", "P1") for domain in fleet.cluster.domains]),
+        )
+        self._easy_D = 1 + np.where(high_D, knobs.high_tier_headroom, knobs.low_tier_headroom)
+        self._favor_D = np.array([domain.weight for domain in fleet.cluster.domains]) ** knobs.favor
+        self._favor_D /= self._favor_D.mean()
+        self._foreseen_D = np.zeros(len(high_D))  # the demand at the top of a spike that was forecast
         self._usual = self._pool = 0.0  # cores
+        self._needs: deque[float] = deque(maxlen=round(knobs.hold_minutes))
 
-    def lead_D(self, picture: Picture, minutes: float) -> Floats:
+    def lead_D(self, picture: Picture, minutes: float, most: float) -> Floats:
         """The factor by which demand will have grown in `minutes` from now, if it goes on growing."""
-        growth_D = np.maximum(picture.growth_D - self.knobs.calm_growth, 0)
-        return np.exp(np.minimum(growth_D * (picture.age_minutes + minutes), self.knobs.most_lead))
+        knobs = self.knobs
+        growth_D = picture.growth_D + knobs.acceleration * picture.acceleration_D - knobs.calm_growth
+        lead_D = np.exp(np.minimum(np.maximum(growth_D, 0) * (picture.age_minutes + minutes), most))
+        # A spike that was forecast has a known top.
+        top_D = self._foreseen_D / (picture.demand_D + 1e-9)
+        return np.where(top_D > 0.85, np.minimum(lead_D, np.maximum(top_D, 1)), lead_D)
 
     def command(self, picture: Picture, forecast_D4: Floats, previous: Orders | None) -> Orders:
-        knobs, cores = self.knobs, self.fleet.cluster.pool_cores
+        knobs, cluster = self.knobs, self.fleet.cluster
         demand_D = picture.demand_D + 1e-9
-        lift_D3 = np.fmax(forecast_D4[:, :3] / np.maximum(picture.rate_D, 1e-9)[:, None], 1).clip(max=10)
-        near_D, far_D = lift_D3[:, :2].max(axis=1), lift_D3[:, 2]
-        pods_D = np.maximum(near_D, 1 + knobs.early_trust * (far_D - 1))
-        nodes_D = np.maximum(pods_D, 1 + knobs.far_trust * (far_D - 1))
-        slow_D = 1 + knobs.slow_gain * (picture.latency_D - knobs.slow_from).clip(0, 0.5)
-        tight_D = (1 + knobs.tight_headroom) * slow_D
-        least_D = demand_D * tight_D * np.maximum(nodes_D, self.lead_D(picture, knobs.budget_lead_minutes))
+        lift_D = np.fmax.reduce(forecast_D4[:, :3], axis=1) / np.maximum(picture.rate_D, 1e-9)
+        lift_D = 1 + knobs.forecast_trust * np.fmax(lift_D - 1 - knobs.calm_lift, 0).clip(max=10)
+        self._foreseen_D = np.where(lift_D > 1.4, demand_D * lift_D, 0.99 * self._foreseen_D)
+        self._foreseen_D[self._foreseen_D < 0.85 * demand_D] = 0
+        lead_D = self.lead_D(picture, knobs.pod_lead_minutes, knobs.most_pod_lead)
+        load_D = demand_D * (1 + knobs.slow_gain * (picture.latency_D - knobs.slow_from).clip(0, 0.3))
+        soon_D = load_D * np.maximum(lift_D**knobs.event_power, lead_D) * self._favor_D
+        later_D = load_D * np.maximum(
+            lift_D, self.lead_D(picture, knobs.node_lead_minutes, knobs.most_node_lead)
+        )
+        pool = self._resize(float(demand_D.sum()), float(later_D.sum()))
+        # A little over the least warm reserve, so that the dead zone's leavings move no node.
+        kept = min(pool + (WARM_POINTS[0] + 0.004) * cluster.pool_cores, cluster.pool_cores)
 
-        demand = float(demand_D.sum())
-        self._usual += (min(demand, 1.1 * self._usual) - self._usual) / knobs.usual_minutes
-        if not 0.5 * demand < self._usual < 2 * demand:
-            self._usual = demand
-        needed = max(self._usual * (1 + knobs.pool_headroom), float(least_D.sum()))
-        self._pool = min(max(self._pool, needed), needed * (1 + knobs.pool_band))
-
-        # What the squeezed budgets leave goes first to those furthest from their easy headroom.
-        easy_D = demand_D * self._easy_D * slow_D
-        ease_D = np.maximum(1.15 * easy_D - least_D, 0.02 * demand_D)
-        budget_D = least_D + (self._pool - least_D.sum()) * ease_D / ease_D.sum()
-        ahead_D = demand_D * self.lead_D(picture, knobs.pod_lead_minutes)
-        wanted_D = np.maximum(ahead_D * self._easy_D * slow_D, demand_D * pods_D * tight_D)
-        rising_D = picture.growth_D > 2 * knobs.calm_growth
+        # Pods share the nodes that exist, so that none is left Pending behind another domain's slack.
+        at_hand = min(kept, picture.nodes * cluster.nodes.cores) if picture.nodes else kept
+        fair_D = soon_D * max(at_hand / soon_D.sum(), 1 + knobs.tight_headroom)
+        easy_D = np.maximum(load_D * lead_D * self._easy_D, load_D * lift_D * (1 + knobs.event_headroom))
+        floors_D = np.minimum(easy_D, fair_D)
+        spare = max(at_hand * (1 + knobs.overbooking) - floors_D.sum(), 0)
+        ceilings_D = floors_D + spare * soon_D / soon_D.sum()
+        budget_D = ceilings_D * pool / ceilings_D.sum()
+        budget_D = np.maximum(budget_D, floors_D / (1 + EMERGENCY / 2))
         return Orders(
-            share_D=budget_D / cores,
-            urgency_D=np.where(rising_D | (budget_D > 0.97 * easy_D) | (slow_D > 1), 1.0, 0.0),
-            headroom_D=np.minimum(wanted_D, budget_D) / ahead_D - 1,
-            kept=self._pool / cores + WARM_POINTS[0] + 0.004,
+            share_D=budget_D / cluster.pool_cores,
+            urgency_D=(ceilings_D - floors_D) / (budget_D * (1 + EMERGENCY) - floors_D),
+            headroom_D=floors_D / (demand_D * lead_D) - 1,
+            kept=kept / cluster.pool_cores,
         )
 
+    def _resize(self, demand: float, later: float) -> float:
+        """The cores for all budgets together. They grow at once, and shrink after a long wait."""
+        knobs = self.knobs
+        self._usual += (min(demand, 1.05 * self._usual) - self._usual) / knobs.usual_minutes
+        if not 0.5 * demand < self._usual < 2 * demand:
+            self._usual = demand
+        self._needs.append(max(self._usual * (1 + knobs.pool_headroom), later * (1 + knobs.buy_headroom)))
+        needed = max(self._needs)
+        self._pool = min(max(self._pool, needed), needed * (1 + knobs.pool_band))
+        return self._pool
+
     def deploy(self, picture: Picture, orders: Orders) -> Wants:
-        scale_D = (1 + orders.headroom_D) * self.lead_D(picture, self.knobs.pod_lead_minutes)
+        scale_D = (1 + orders.headroom_D) * self.lead_D(
+            picture, self.knobs.pod_lead_minutes, self.knobs.most_pod_lead
+        )
         cores_A = picture.demand_A * scale_D[self.fleet.domain_A]
         cores_A *= 1 + self.knobs.strain_gain * (picture.strain_A - 1)
         return Wants(cores_A, cores_A)

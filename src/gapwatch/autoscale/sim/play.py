@@ -1,5 +1,7 @@
 """Play an episode under a controller."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from gapwatch.arrays import Floats
@@ -18,12 +20,11 @@ def forecasts_MD4(simulator: Simulator, forecaster: Forecaster) -> Floats:
 
     Traffic does not depend on the controller, so these can all be made at once.
     """
-    apps, episode = simulator.apps, simulator.episode
-    rate_D = simulator.fleet.total_D(apps["size"] / apps["cost"])
+    episode = simulator.episode
     at_M = HISTORY + np.arange(episode.minutes + 1) - -(-simulator.cluster.feeds.requests_s[1] // 60)
     rows = [
         forecaster.predict(name, Series(series.start, series.values * rate, series.planned), at_M)
-        for (name, series), rate in zip(episode.traffic.series().items(), rate_D, strict=True)
+        for (name, series), rate in zip(episode.traffic.series().items(), simulator.rate_D, strict=True)
     ]
     return np.stack(rows, axis=1)
 
@@ -40,9 +41,11 @@ def step(simulator: Simulator, loop: Loop) -> None:
         loop.guard(begun_s + seconds)
 
 
-def play(simulator: Simulator, controller: Controller, forecast_MD4: Floats) -> list[Decision]:
+def play(
+    simulator: Simulator, controller: Controller, forecast_MD4: Floats, canary: Collection[str] | None = None
+) -> list[Decision]:
     """Run to the episode's end. The decisions are those for every tick but the first."""
-    loop, decisions = Loop(simulator, controller, outlook(simulator, forecast_MD4)), []
+    loop, decisions = Loop(simulator, controller, outlook(simulator, forecast_MD4), canary), []
     while not simulator.done:
         decisions.append(loop.tick())
         step(simulator, loop)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gapwatch.arrays import Ints
+from gapwatch.arrays import Floats, Ints
 from gapwatch.autoscale.cluster import MOST_GROUPS, TICK_S, Age, Cluster
 from gapwatch.autoscale.plant import Pulse, Telemetry
 from gapwatch.autoscale.sim import state
@@ -28,6 +28,9 @@ class Simulator:
         self.start_s = (episode.traffic.start + HISTORY) * 60
         self.domain_log: Records = np.zeros((self.ticks, len(cluster.domains)), state.DOMAIN_LOG)
         self.node_log: Records = np.zeros(self.ticks + 1, state.NODE_LOG)
+        size_A = self.apps["size"]
+        self.rate_D = self.fleet.total_D(size_A / self.apps["cost"])  # requests a second, at a level of 1
+        self.cost_D = self.fleet.total_D(size_A) / self.rate_D  # core-seconds a request
         self._calls_DD = cluster.calls_DD()
         self._retry_D = np.array([domain.retry for domain in cluster.domains])
         self._draw(np.random.default_rng(episode.noise_seed))
@@ -85,6 +88,11 @@ class Simulator:
 
     def keep_nodes(self, nodes: int) -> None:
         self._pools["kept"] = nodes
+
+    def cores_A(self) -> tuple[Floats, Floats]:
+        """The truth of the latest tick: the cores of work that each application got, and those it requested."""
+        sample = self._samples[(self.tick - 1) % len(self._samples)]
+        return sample[RATE] * self.apps["cost"], sample[REPLICAS] * self.fleet.request_A
 
     def _seen(self, age_s: Age) -> int:
         """The tick that a feed shows. Its age climbs from the least to the most, until the next scrape."""
