@@ -7,16 +7,19 @@ from gapwatch.errors import GapwatchError
 
 if TYPE_CHECKING:
     from gapwatch.autoscale.commands.forecast import forecast
+    from gapwatch.autoscale.commands.train import train
 
 __all__ = [
     "forecast",
+    "train",
 ]
 
 # Imported on first use, so that `--help` waits for nothing and a missing extra gets a message.
 _HOMES = {
     "forecast": "commands.forecast",
+    "train": "commands.train",
 }
-_EXTRA = ("gymnasium", "lightgbm", "scipy", "torch")
+_EXTRA = ("gymnasium", "lightgbm", "safetensors", "scipy", "stable_baselines3", "torch")
 
 
 def __getattr__(name: str) -> Any:

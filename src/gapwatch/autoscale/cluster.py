@@ -1,9 +1,10 @@
 """A cluster as its config file describes it."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -29,6 +30,9 @@ Age = tuple[Annotated[int, Meta(ge=TICK_S, le=600)], Annotated[int, Meta(ge=TICK
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
+
+
+Settings = TypeVar("Settings", bound=Section)
 
 
 class Nodes(Section, frozen=True, kw_only=True):
@@ -174,15 +178,18 @@ class Cluster(Section, frozen=True, kw_only=True):
         return np.array([[domain.calls.get(name, 0.0) for name in self.names] for domain in self.domains])
 
 
-def load_cluster(path: str | Path | None = None) -> Cluster:
-    """Read a cluster file, or the default one."""
-    path = Path(__file__).with_name("cluster.toml") if path is None else Path(path)
+def read_settings(path: Path, kind: type[Settings]) -> Settings:
     try:
-        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Cluster)
+        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=kind)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a TOML file.") from None
     except (msgspec.MsgspecError, UnicodeError) as error:
-        raise InputError(
-            f"{path}: {error}. Correct it; docs/autoscale-simulator.md lists the keys."
-        ) from None
+        raise InputError(f"{path}: {error}. Correct it; the autoscaler's docs list the keys.") from None
+
+
+def load_cluster(path: str | os.PathLike[str] | None = None) -> Cluster:
+    """Read a cluster file, or the default one."""
+    return read_settings(Path(__file__).with_name("cluster.toml") if path is None else Path(path), Cluster)
 
 
 @dataclass(frozen=True)

@@ -40,3 +40,16 @@ class Plant(Protocol):
 
     def keep_nodes(self, nodes: int) -> None:
         """Keep at least this many nodes, whether or not pods need them."""
+
+
+class Shadow:
+    """A plant that is watched and never written to."""
+
+    def __init__(self, plant: Plant) -> None:
+        self.fleet, self.observe, self.pulse = plant.fleet, plant.observe, plant.pulse
+
+    def write(self, apps: Ints, low_A: Ints, high_A: Ints) -> Ints:
+        return apps
+
+    def keep_nodes(self, nodes: int) -> None:
+        pass

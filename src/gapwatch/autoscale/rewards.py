@@ -9,6 +9,7 @@ import numpy as np
 
 from gapwatch.arrays import Floats
 from gapwatch.autoscale.cluster import MOST_GROUPS, TICK_S, Fleet
+from gapwatch.autoscale.control.guardrail import Rung
 from gapwatch.autoscale.control.loop import Decision
 from gapwatch.autoscale.measure import OVERPROVISIONING_LIMITS
 from gapwatch.autoscale.sim.simulator import Simulator
@@ -16,13 +17,21 @@ from gapwatch.autoscale.sim.simulator import Simulator
 COMMANDER = {
     "adherence": 1.0,
     "degradation": 0.9,
+    "guardrail": 0.9,
     "cost": 0.8,
     "thrash": 0.6,
     "waste": 0.3,
     "foresight": 0.1,
     "floor": 0.05,
 }
-SOLDIER = {"adherence": 1.0, "alignment": 0.4, "budget": 0.3, "oscillation": 0.1, "cold": 0.1}
+SOLDIER = {
+    "adherence": 1.0,
+    "guardrail": 0.5,
+    "alignment": 0.4,
+    "budget": 0.3,
+    "oscillation": 0.1,
+    "cold": 0.1,
+}
 SHAPING = frozenset({"thrash", "waste", "foresight", "alignment", "oscillation", "cold"})
 """These are eased in over training. The others, the floor among them, count from the first step."""
 
@@ -62,6 +71,7 @@ def commander_terms(simulator: Simulator, decisions: Sequence[Decision]) -> dict
     return {
         "adherence": adherence(log["latency"]).mean(axis=1),
         "degradation": -(weight_D * np.clip(log["latency"] - 1, 0, 1)).max(axis=1),
+        "guardrail": -np.array([max(decision.rung_D) >= Rung.FREEZE for decision in decisions], np.float64),
         "cost": 1 - 2 * nodes["nodes"] / cluster.nodes.most,
         # Nodes come in batches, so this is about -1 on average while the provisioner runs flat out.
         "thrash": -(nodes["added"] + nodes["removed"]) / most_booted,
@@ -77,7 +87,7 @@ def _by_group(fleet: Fleet, values_A: Floats) -> Floats:
     return sums.reshape(domains, MOST_GROUPS).astype(np.float64, copy=False)
 
 
-def soldier_terms(simulator: Simulator, decision: Decision) -> dict[str, Floats]:
+def soldier_terms(simulator: Simulator, decision: Decision, released_D: Floats) -> dict[str, Floats]:
     """The terms of the latest tick, for each domain.
 
     A Soldier answers for the part of its budget that the Commander's headroom releases; the rest stands by as
@@ -86,11 +96,12 @@ def soldier_terms(simulator: Simulator, decision: Decision) -> dict[str, Floats]
     fleet, log, orders = simulator.fleet, simulator.domain_log[simulator.tick - 1], decision.orders
     demand_A, requested_A = simulator.cores_A()
     demand_DG, spent_DG = _by_group(fleet, demand_A), _by_group(fleet, requested_A)
-    budget_D = np.minimum(orders.share_D * fleet.cluster.pool_cores, log["demand"] * (1 + orders.headroom_D))
+    budget_D = np.minimum(orders.share_D * fleet.cluster.pool_cores, released_D)
     off_D = np.abs(spent_DG.sum(axis=1) / (budget_D + 1e-9) - 1)
     norms_D = np.linalg.norm(spent_DG, axis=1) * np.linalg.norm(demand_DG, axis=1) + 1e-9
     return {
         "adherence": adherence(log["latency"]),
+        "guardrail": -1.0 * (np.array(decision.rung_D) >= Rung.FREEZE),
         "alignment": (spent_DG * demand_DG).sum(axis=1) / norms_D * np.maximum(1 - off_D, 0),
         "budget": -np.minimum(off_D, 1),
         "oscillation": -np.minimum(20 * log["moved"] / (log["requested"] + 1e-9), 1),

@@ -9,15 +9,15 @@ from collections import deque
 import numpy as np
 
 from gapwatch.arrays import Floats
-from gapwatch.autoscale.cluster import WARM_POINTS, Fleet
+from gapwatch.autoscale.cluster import WARM_POINTS, Fleet, Knobs
 from gapwatch.autoscale.control.allocate import EMERGENCY, Wants
 from gapwatch.autoscale.control.orders import Orders
 from gapwatch.autoscale.control.picture import Picture
 
 
 class Rule:
-    def __init__(self, fleet: Fleet) -> None:
-        self.fleet, self.knobs = fleet, fleet.cluster.rule
+    def __init__(self, fleet: Fleet, knobs: Knobs | None = None) -> None:
+        self.fleet, self.knobs = fleet, knobs or fleet.cluster.rule
         knobs, high_D = (
             self.knobs,
             np.array([domain.tier in ("P0", "P1") for domain in fleet.cluster.domains]),
@@ -38,7 +38,10 @@ class Rule:
         top_D = self._foreseen_D / (picture.demand_D + 1e-9)
         return np.where(top_D > 0.85, np.minimum(lead_D, np.maximum(top_D, 1)), lead_D)
 
-    def command(self, picture: Picture, forecast_D4: Floats, previous: Orders | None) -> Orders:
+    def command(
+        self, picture: Picture, forecast_D4: Floats, previous: Orders | None, pool_factor: float = 1.0
+    ) -> Orders:
+        """`pool_factor` scales the rule's own idea of how large the pool needs to be."""
         knobs, cluster = self.knobs, self.fleet.cluster
         demand_D = picture.demand_D + 1e-9
         lift_D = np.fmax.reduce(forecast_D4[:, :3], axis=1) / np.maximum(picture.rate_D, 1e-9)
@@ -51,7 +54,7 @@ class Rule:
         later_D = load_D * np.maximum(
             lift_D, self.lead_D(picture, knobs.node_lead_minutes, knobs.most_node_lead)
         )
-        pool = self._resize(float(demand_D.sum()), float(later_D.sum()))
+        pool = self._resize(float(demand_D.sum()), float(later_D.sum()), pool_factor)
         # A little over the least warm reserve, so that the dead zone's leavings move no node.
         kept = min(pool + (WARM_POINTS[0] + 0.004) * cluster.pool_cores, cluster.pool_cores)
 
@@ -71,13 +74,15 @@ class Rule:
             kept=kept / cluster.pool_cores,
         )
 
-    def _resize(self, demand: float, later: float) -> float:
+    def _resize(self, demand: float, later: float, factor: float) -> float:
         """The cores for all budgets together. They grow at once, and shrink after a long wait."""
         knobs = self.knobs
         self._usual += (min(demand, 1.05 * self._usual) - self._usual) / knobs.usual_minutes
         if not 0.5 * demand < self._usual < 2 * demand:
             self._usual = demand
-        self._needs.append(max(self._usual * (1 + knobs.pool_headroom), later * (1 + knobs.buy_headroom)))
+        self._needs.append(
+            factor * max(self._usual * (1 + knobs.pool_headroom), later * (1 + knobs.buy_headroom))
+        )
         needed = max(self._needs)
         self._pool = min(max(self._pool, needed), needed * (1 + knobs.pool_band))
         return self._pool

@@ -41,12 +41,16 @@ def step(simulator: Simulator, loop: Loop) -> None:
         loop.guard(begun_s + seconds)
 
 
-def play(
-    simulator: Simulator, controller: Controller, forecast_MD4: Floats, canary: Collection[str] | None = None
-) -> list[Decision]:
+def follow(simulator: Simulator, loop: Loop) -> list[Decision]:
     """Run to the episode's end. The decisions are those for every tick but the first."""
-    loop, decisions = Loop(simulator, controller, outlook(simulator, forecast_MD4), canary), []
+    decisions = []
     while not simulator.done:
         decisions.append(loop.tick())
         step(simulator, loop)
     return decisions
+
+
+def play(
+    simulator: Simulator, controller: Controller, forecast_MD4: Floats, canary: Collection[str] | None = None
+) -> list[Decision]:
+    return follow(simulator, Loop(simulator, controller, outlook(simulator, forecast_MD4), canary))

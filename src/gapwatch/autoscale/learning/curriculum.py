@@ -1,0 +1,209 @@
+"""The six stages. Each advances only if its sealed gate passes on held-out episodes."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from dataclasses import replace as changed
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gapwatch.autoscale import forecasting
+from gapwatch.autoscale.cluster import Cluster
+from gapwatch.autoscale.learning import ppo
+from gapwatch.autoscale.learning.checkpoint import About, Checkpoint, load
+from gapwatch.autoscale.learning.envs import Setting
+from gapwatch.autoscale.learning.plan import Plan, Stage
+from gapwatch.autoscale.learning.trials import Rows, forecast_trial, trial
+from gapwatch.autoscale.learning.workshop import STAGES, Progress, Workshop, digest
+from gapwatch.autoscale.sim.logs import TERMS
+from gapwatch.autoscale.sim.scenarios import history
+from gapwatch.commands.checking import publish
+from gapwatch.commands.gate import gate
+from gapwatch.commands.scan import scan
+from gapwatch.findings import Gap
+from gapwatch.progress import progress_bar
+from gapwatch.rulings import Ruling
+from gapwatch.verdicts import Verdict
+
+FORECAST_NOISE = 0.05, 0.15
+Item = TypeVar("Item")
+_log = logging.getLogger("gapwatch")
+
+
+class StageResult(Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    reused: bool  # nothing that it rests on had changed, so it was only judged again
+    ruling: Ruling
+    gaps: list[Gap]
+    notes: list[str]
+    checkpoint: str
+    report: str
+
+
+def _shown(items: Iterable[Item], total: int, unit: str) -> Iterator[Item]:
+    bar = progress_bar([1] * total, total, unit)
+    for item in items:
+        next(bar, None)
+        yield item
+
+
+@dataclass
+class Curriculum:
+    workshop: Workshop
+    cluster: Cluster
+    plan: Plan
+    about: About
+
+    def stages(self) -> Iterator[StageResult]:
+        """Train and judge each stage in turn, until one does not pass."""
+        checkpoint, inputs = Checkpoint(self.about, forecasting.smoothing()), dict[str, str]()
+        cluster = replace(self.cluster, hpa_tuned=type(self.cluster.hpa_tuned)())
+        for name in STAGES:
+            _log.warning("Stage %d of %d: %s", STAGES.index(name) + 1, len(STAGES), name)
+            if name == "forecaster":
+                part = self.plan.forecaster
+                inputs[name] = digest(cluster.domains, part.model, part.days)
+            else:
+                # The Soldiers never see a forecast, so a new forecaster leaves them as they are.
+                earlier = [] if name == "soldiers" else list(inputs.values())
+                sizes = self.plan.top, self.plan.simulators, self.plan.validation_episodes
+                lessons = replace(getattr(self.plan, name), episodes=1)
+                inputs[name] = digest(earlier, cluster, self.about.seed, sizes, lessons)
+            progress = self.workshop.progress(name, inputs[name])
+            reused = progress.trial == digest(getattr(self.plan, name))
+            checkpoint = self._train(name, checkpoint, progress)
+            result = self._judge(name, checkpoint, progress, reused)
+            if result.verdict is Verdict.PASS:
+                about = replace(checkpoint.about, passed=[*checkpoint.about.passed, name])
+                checkpoint = changed(checkpoint, about=about)
+            yield result
+            if result.verdict is not Verdict.PASS:
+                return
+        checkpoint.save(self.workshop.folder / "checkpoint.safetensors")
+
+    def _train(self, name: str, checkpoint: Checkpoint, progress: Progress) -> Checkpoint:
+        path = self.workshop.path(name, "checkpoint.safetensors")
+        if progress.lessons:
+            saved = load(path, self.cluster)
+            own = {"forecaster": saved.forecaster} if name == "forecaster" else {"weights": saved.weights}
+            checkpoint = changed(checkpoint, **own)  # type: ignore[arg-type]
+        lessons = self._lessons(name, progress)
+        for lesson in lessons[progress.lessons :]:
+            checkpoint = lesson(checkpoint)
+            checkpoint.save(path)
+            progress.lessons += 1
+            self.workshop.save()
+        checkpoint.save(path)
+        return checkpoint
+
+    def _lessons(self, name: str, progress: Progress) -> list[Callable[[Checkpoint], Checkpoint]]:
+        if name == "forecaster":
+            part = self.plan.forecaster
+            return [
+                lambda old: changed(
+                    old, forecaster=forecasting.fit(history(self.cluster, part.days), part.model)
+                )
+            ]
+        stage: Stage = getattr(self.plan, name)
+        return [
+            partial(self._learn, name, level, updates, progress)
+            for level, updates in (
+                ("soldiers", stage.soldier_updates),
+                ("commander", stage.commander_updates),
+            )
+            if updates
+        ]
+
+    def _setting(self, name: str, checkpoint: Checkpoint, *, held_out: bool) -> Setting:
+        stage: Stage = getattr(self.plan, name)
+        return Setting(
+            cluster=self.cluster,
+            scenarios=stage.scenarios if held_out else stage.scenarios + stage.also_trained_on,
+            forecaster=checkpoint.forecaster,
+            actors=checkpoint.actors,
+            minutes=stage.minutes,
+            held_out=held_out,
+            fixed_budgets=name == "soldiers",
+            forecast_noise=FORECAST_NOISE if name == "joint" and not held_out else (0, 0),
+        )
+
+    def _learn(
+        self, name: str, level: str, updates: int, progress: Progress, before: Checkpoint
+    ) -> Checkpoint:
+        """Train one level with the other frozen, and keep the result unless it earns less than before."""
+        # The draft carries its own place, so a kill can never leave weights and count apart.
+        draft, mark = self.workshop.path(name, f"{level}-draft.safetensors"), digest(progress.inputs, level)
+        saved = load(draft, self.cluster) if draft.exists() else before
+        after = saved if saved.about.draft_of == mark else before
+        network, done = after.network(level), after.about.updates
+        learning = ppo.improve(
+            changed(ppo.LEVELS[level], simulators=self.plan.simulators),
+            network,
+            self._setting(name, before, held_out=False),
+            range(done, updates),
+            int(mark[:8], 16),
+            eased=level not in before.weights,
+        )
+        for update, gain in enumerate(_shown(learning, updates - done, f"{level} updates"), done + 1):
+            weights = {key: tensor.numpy().copy() for key, tensor in network.state_dict().items()}
+            about = replace(before.about, draft_of=mark, updates=update)
+            after = changed(before, about=about, weights={**before.weights, level: weights})
+            after.save(draft)
+            _log.info(
+                "%s update %d of %d: %+.5f a step over the rule, while exploring",
+                level,
+                update,
+                updates,
+                gain,
+            )
+        after = changed(before, weights=after.weights)
+        old, new = (self._earnings(name, checkpoint) for checkpoint in (before, after))
+        progress.notes.append(
+            f"Training the {level} took the mean reward on validation episodes from {old:.4f} to {new:.4f}"
+            + ("." if new >= old else ", so it was undone.")
+        )
+        return after if new >= old else before
+
+    def _earnings(self, name: str, checkpoint: Checkpoint) -> float:
+        episodes = self.plan.validation_episodes
+        setting = changed(self._setting(name, checkpoint, held_out=False), forecast_noise=(0, 0))
+        played = _shown(trial(setting, episodes), episodes, "validation episodes")
+        return float(np.mean([rows.rewarded["reward"].to_numpy().mean() for rows in played]))
+
+    def _judge(self, name: str, checkpoint: Checkpoint, progress: Progress, reused: bool) -> StageResult:
+        paths = [self.workshop.path(name, f"{table}.parquet") for table in Rows._fields]
+        part = getattr(self.plan, name)
+        if not (reused and all(path.exists() for path in paths)):
+            if name == "forecaster":
+                played = [forecast_trial(checkpoint.forecaster, self.cluster, part.held_out_days)]
+            else:
+                episodes = trial(self._setting(name, checkpoint, held_out=True), part.episodes, name)
+                played = list(_shown(episodes, part.episodes, "held-out episodes"))
+            progress.trial = ""
+            self.workshop.save()
+            for path, frames in zip(paths, zip(*played, strict=True), strict=True):
+                pl.concat(frames).write_parquet(path)
+            progress.trial = digest(part)
+            self.workshop.save()
+        ruling = gate(paths[0], self.workshop.gates(name), began=self.workshop.began)
+        folder = self.workshop.path(name, "audit")
+        audit = scan(
+            paths[1], folder, columns={"outcome": "outcome"}, terms=() if name == "forecaster" else TERMS
+        )
+        publish(folder, "ruling", ruling)
+        return StageResult(
+            name=name,
+            verdict=ruling.verdict,
+            reused=reused,
+            ruling=ruling,
+            gaps=audit.gaps,
+            notes=progress.notes,
+            checkpoint=str(self.workshop.path(name, "checkpoint.safetensors")),
+            report=str(folder / "report.html"),
+        )

@@ -1,0 +1,67 @@
+"""Episodes played by a policy that is not exploring, as the rows that gates and the gap detector read."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from gapwatch.autoscale import forecasting
+from gapwatch.autoscale.cluster import TICK_S, Cluster
+from gapwatch.autoscale.control.loop import Loop
+from gapwatch.autoscale.learning.envs import Setting
+from gapwatch.autoscale.plant import Shadow
+from gapwatch.autoscale.rewards import SAFE_HEADROOM
+from gapwatch.autoscale.sim import logs, play
+from gapwatch.autoscale.sim.scenarios import history
+
+
+class Rows(NamedTuple):
+    gated: pl.DataFrame
+    rewarded: pl.DataFrame  # with a reward and an outcome
+
+
+def trial(setting: Setting, episodes: int, stage: str = "") -> Iterator[Rows]:
+    """The rows of each episode. The shadow and canary stages hand the policy less of the cluster."""
+    names = setting.cluster.names
+    for number in range(episodes):
+        simulator, controller, forecast_MD4 = setting.start(number)
+        canary = [names[number // len(setting.scenarios) % len(names)]] if stage == "canary" else None
+        plant = Shadow(simulator) if stage == "shadow" else simulator
+        decisions = play.follow(
+            simulator, Loop(plant, controller, play.outlook(simulator, forecast_MD4), canary)
+        )
+        rows = logs.domain_rows(simulator, decisions).with_columns(
+            ok=pl.col("met_slo") & ~pl.col("intervened"),
+            strain=pl.max_horizontal("latency_ratio", 2.0 * pl.col("intervened")),
+            overprovisioning=pl.col("excess_cores") / pl.col("requested_cores"),
+        )
+        if canary:
+            rows = rows.with_columns(
+                role=pl.when(pl.col("domain").is_in(canary))
+                .then(pl.lit("canary"))
+                .otherwise(pl.lit("bystander"))
+            )
+        if stage == "shadow":
+            fleet, measured = simulator.fleet, decisions[-len(rows) // len(names) :]
+            ceiling = np.concatenate([fleet.total_D(d.bounds.high_A * fleet.request_A) for d in measured])
+            rows = rows.with_columns(
+                covered=pl.Series(ceiling) >= pl.col("demand_cores") * (1 + SAFE_HEADROOM),
+                patches_per_s=pl.Series(np.repeat([d.patches / TICK_S for d in measured], len(names))),
+            )
+        yield Rows(rows, logs.cluster_rows(simulator, decisions))
+
+
+def forecast_trial(forecaster: forecasting.Forecaster, cluster: Cluster, days: int) -> Rows:
+    """The forecaster's reward is its quantile loss, negated, and its outcome the error that matters."""
+    rows = forecasting.backtest(forecaster, history(cluster, days, held_out=True), every=3)
+    miss = pl.col("actual") / pl.col("p80_15") - 1
+    rewarded = rows.select(
+        episode=pl.format("{}-{}", "domain", pl.col("time").dt.date()),
+        step=pl.int_range(pl.len()).over("domain", pl.col("time").dt.date()),
+        reward=-pl.max_horizontal(0.8 * miss, -0.2 * miss),
+        outcome=-(pl.col("p50_15") / pl.col("actual") - 1).abs(),
+        spread=(pl.col("p90_15") - pl.col("p10_15")) / pl.col("p50_15"),
+        expected_change=pl.col("p50_15") / pl.col("last_value") - 1,
+    )
+    return Rows(rows, rewarded)
