@@ -88,29 +88,29 @@ def _between(low: float, high: float) -> Meta:
 class Knobs(Section, frozen=True, kw_only=True):
     """The rule's settings. Headrooms are shares of demand."""
 
-    high_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.62  # P0 and P1, at ease
-    low_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.45
-    tight_headroom: Annotated[float, _between(0, 0.4)] = 0.15  # the least that a domain is squeezed to
-    event_headroom: Annotated[float, _between(0.2, 0.8)] = 0.5  # over a forecast spike
-    event_power: Annotated[float, _between(0.8, 1.5)] = 1.2  # its claim in a squeeze
-    pool_headroom: Annotated[float, _between(0.3, 0.9)] = 0.53  # over the cluster's usual demand
-    buy_headroom: Annotated[float, _between(0, 0.4)] = 0.24  # over a spike, when nodes must be bought
-    favor: Annotated[float, _between(0, 0.2)] = 0.02  # for weighty domains in a squeeze
-    overbooking: Annotated[float, _between(0, 0.2)] = 0.01  # of nodes, by ceilings
-    pool_band: Annotated[float, _between(0, 0.3)] = 0.08  # the pool shrinks only once this much too large
-    hold_minutes: Annotated[float, _between(1, 90)] = 60  # and has been for this long
-    usual_minutes: Annotated[float, _between(5, 120)] = 60
-    calm_growth: Annotated[float, _between(0, 0.05)] = 0.015  # a minute; slower growth is noise
-    calm_lift: Annotated[float, _between(0, 0.2)] = 0.07  # and so is a smaller forecast rise
-    forecast_trust: Annotated[float, _between(0.5, 1.2)] = 0.9
-    acceleration: Annotated[float, _between(0, 1)] = 0.2
-    pod_lead_minutes: Annotated[float, _between(0, 5)] = 1.5  # how far ahead growth is extrapolated
-    node_lead_minutes: Annotated[float, _between(0, 10)] = 4
-    most_pod_lead: Annotated[float, _between(0, 0.6)] = 0.3
-    most_node_lead: Annotated[float, _between(0, 0.6)] = 0.25
-    slow_from: Annotated[float, _between(0.5, 1)] = 0.8  # a domain slower than this gets more headroom
-    slow_gain: Annotated[float, _between(0, 1)] = 0.2
-    strain_gain: Annotated[float, _between(0, 0.5)] = 0.15  # more for an application slower than its peers
+    high_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.619  # P0 and P1, at ease
+    low_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.466
+    tight_headroom: Annotated[float, _between(0, 0.4)] = 0.216  # the least that a domain is squeezed to
+    event_headroom: Annotated[float, _between(0.2, 0.8)] = 0.485  # over a forecast spike
+    event_power: Annotated[float, _between(0.8, 1.5)] = 1.207  # its claim in a squeeze
+    pool_headroom: Annotated[float, _between(0.3, 0.9)] = 0.654  # over the cluster's usual demand
+    buy_headroom: Annotated[float, _between(0, 0.4)] = 0.098  # over a spike, when nodes must be bought
+    favor: Annotated[float, _between(0, 0.2)] = 0.012  # for weighty domains in a squeeze
+    overbooking: Annotated[float, _between(0, 0.2)] = 0.006  # of nodes, by ceilings
+    pool_band: Annotated[float, _between(0, 0.3)] = 0.156  # the pool shrinks only once this much too large
+    hold_minutes: Annotated[float, _between(1, 90)] = 59.35  # and has been for this long
+    usual_minutes: Annotated[float, _between(5, 120)] = 68.8
+    calm_growth: Annotated[float, _between(0, 0.05)] = 0.009  # a minute; slower growth is noise
+    calm_lift: Annotated[float, _between(0, 0.2)] = 0.032  # and so is a smaller forecast rise
+    forecast_trust: Annotated[float, _between(0.5, 1.2)] = 0.862
+    acceleration: Annotated[float, _between(0, 1)] = 0.31
+    pod_lead_minutes: Annotated[float, _between(0, 5)] = 1.817  # how far ahead growth is extrapolated
+    node_lead_minutes: Annotated[float, _between(0, 10)] = 1.674
+    most_pod_lead: Annotated[float, _between(0, 0.6)] = 0.291
+    most_node_lead: Annotated[float, _between(0, 0.6)] = 0.274
+    slow_from: Annotated[float, _between(0.5, 1)] = 0.9  # a domain slower than this gets more headroom
+    slow_gain: Annotated[float, _between(0, 1)] = 0.362
+    strain_gain: Annotated[float, _between(0, 0.5)] = 0.164  # more for an application slower than its peers
 
 
 class TunedHpa(Section, frozen=True, kw_only=True):
