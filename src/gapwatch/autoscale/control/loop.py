@@ -12,7 +12,7 @@ from gapwatch.autoscale.control.allocate import Bounds, Wants, allocate
 from gapwatch.autoscale.control.guardrail import Guardrail, Rung
 from gapwatch.autoscale.control.orders import Orders, settle
 from gapwatch.autoscale.control.picture import Picture
-from gapwatch.autoscale.plant import Plant
+from gapwatch.autoscale.plant import Plant, Pulse
 
 COMMANDER_TICKS = 6
 
@@ -59,6 +59,7 @@ class Loop:
             fleet.domain_A
         ]
         self._writing = threading.Lock()
+        self._owed = False  # whether the guardrail still has bounds to write
 
     def tick(self) -> Decision:
         if self.sense():
@@ -67,7 +68,7 @@ class Loop:
         return self.act(self.controller.deploy(self.picture, self.orders))
 
     def sense(self) -> bool:
-        """Observe, and say whether the Commander is due. It falls into step with the request feed's scrapes."""
+        """Observe, and say whether the Commander is due. It keeps step with the request feed."""
         before_s = self.picture.measured_s
         self.picture.update(self.plant.observe())
         self._waited += 1
@@ -95,9 +96,19 @@ class Loop:
         )
 
     def guard(self, now_s: float) -> bool:
-        """Read the fast feed, act at once on a change of rung, and say whether there was one."""
-        if changed := self.guardrail.check(now_s, self.plant.pulse()):
-            self._write()
+        """Read the fast feed, act at once on a change of rung, and say whether there was one.
+
+        A feed that raises counts as silent, and a write that fails is tried again at the next call.
+        """
+        pulse = Pulse(*np.full((2, len(self.guardrail.rung_D)), np.nan))
+        try:
+            pulse = self.plant.pulse()
+        finally:
+            changed = self.guardrail.check(now_s, pulse)
+            self._owed |= changed
+            if self._owed:
+                self._write()
+                self._owed = not all(map(np.array_equal, self._guarded(), self.written))
         return changed
 
     def _guarded(self) -> Bounds:
