@@ -1,17 +1,62 @@
-"""Fixtures that tests of any part may use."""
+"""Fixtures that tests of any part may use, and `need`: `from conftest import need`."""
 
 import os
 import shutil
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+EXTRAS = {
+    "autoscale": ("gymnasium", "lightgbm", "safetensors", "scipy", "stable_baselines3"),
+    "tensorboard": ("google_crc32c", "tensorboard"),
+    "tft": ("pytorch_forecasting",),
+    "trl": ("trl",),
+    "writers": ("google_crc32c", "stable_baselines3", "tensorboard"),
+}
+
+
+def need(found, remedy):
+    """Return `found` if it is true. Otherwise skip on a user's machine, and fail when CI is set.
+
+    As in `helm = need(shutil.which("helm"), "Put helm on PATH.")`, in a test, a fixture or a module.
+    """
+    __tracebackhide__ = True
+    if not found and os.environ.get("CI"):
+        pytest.fail(remedy, pytrace=False)
+    return found or pytest.skip(remedy, allow_module_level=True)
+
+
+def need_extra(name):
+    __tracebackhide__ = True
+    need(all(map(find_spec, EXTRAS[name])), f"This needs an extra: pip install -e '.[{name}]'")
+
+
+class AutoscaleFolders:
+    """Their tests and doctests cannot even be imported without the extra."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector):
+        if collector.path.resolve() in (ROOT / "tests/autoscale", ROOT / "src/gapwatch/autoscale"):
+            try:
+                need_extra("autoscale")
+            except pytest.skip.Exception as error:
+                return pytest.CollectReport(collector.nodeid, "skipped", (collector.nodeid, 1, error.msg), [])
+            except pytest.fail.Exception as error:
+                return pytest.CollectReport(collector.nodeid, "failed", error.msg, [])
+        return None
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(AutoscaleFolders())  # a hook of this file would not reach src/
 
 
 @pytest.fixture(scope="session")
 def browser():
     """The Chromium on PATH, driven by Playwright."""
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Browser tests need Chromium on PATH.")
+    need(path, "Browser tests need Chromium on PATH.")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
