@@ -18,14 +18,13 @@ from gapwatch.autoscale.cluster import load_cluster
 from gapwatch.autoscale.control.rule import Rule
 from gapwatch.autoscale.measure import OVERPROVISIONING_LIMITS, measure
 from gapwatch.autoscale.sim.play import forecasts_MD4, play
-from gapwatch.autoscale.sim.scenarios import ADVERSARIAL, episode, history
+from gapwatch.autoscale.sim.scenarios import ADVERSARIAL, HISTORY, episode, history
 from gapwatch.autoscale.sim.simulator import SETTLING_TICKS, Simulator
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("baseline", choices=["rule", "hpa_tuned"])
 parser.add_argument("--cluster")
 parser.add_argument("--generations", type=int, default=25)
-parser.add_argument("--seeds", type=int, default=3, help="of each scenario, new in each generation")
 parser.add_argument("--spread", type=float, default=0.1, help="of the first draws, as a share of each range")
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
@@ -34,6 +33,24 @@ cluster = load_cluster(args.cluster)
 start = getattr(cluster, args.baseline)
 low, high = np.array([(f.type.ge, f.type.le) for f in msgspec.inspect.type_info(type(start)).fields]).T
 forecaster = forecasting.fit(history(cluster, 60)) if args.baseline == "rule" else None
+
+# Failures come from the few largest spikes. So each generation draws many episodes of each scenario, ranks
+# them by size, and plays one from each of these ranges, weighted by the range's width.
+STRATA = (0, 1), (1, 3), (3, 7), (7, 16)
+WEIGHTS = [last - first for _ in ADVERSARIAL for first, last in STRATA]
+
+
+def spike(drawn):
+    traffic, pods_D = drawn.traffic, [domain.pods for domain in cluster.domains]
+    total_M = (traffic.level_MD * (1 + traffic.surge_MD))[HISTORY:] @ pods_D
+    return total_M.max() / total_M[0]
+
+
+def sample(rng):
+    for scenario in ADVERSARIAL:
+        seeds = rng.integers(2**31, size=STRATA[-1][1]).tolist()
+        ranked = sorted((episode(cluster, scenario, seed, held_out=False) for seed in seeds), key=spike)
+        yield from (ranked[-1 - rng.integers(*stratum)] for stratum in STRATA)
 
 
 def settings(point):
@@ -61,12 +78,13 @@ def loss(point, episodes, default):
         if forecaster:
             play(simulator, Rule(simulator.fleet), forecast_MD4)
         outcomes.append(outcome(simulator))
-    mean = np.mean(outcomes, axis=0)
+    mean = np.average(outcomes, axis=0, weights=WEIGHTS)
     breaches, churn, hours = mean[:3] / default[:3]
     cascades, stays, waste = mean[3], mean[4], mean[5:]
     # The tuned HPA is held to the node-hours alone, which can only make it stronger on the other figures.
     over = max(hours - 1.045, 0) + (np.maximum(waste + 0.005, 0).sum() if forecaster else 0)
-    value = 2 * breaches + 2 * churn + 1.5 * cascades + 1.5 * stays + 2 * hours + 15 * over
+    churned = 0.3 * churn + (3 * max(churn - 0.25, 0) if forecaster else 0)
+    value = 2 * breaches + churned + 1.5 * cascades + 1.5 * stays + 2 * hours + 10 * over
     return value, (breaches, churn, hours, cascades, stays)
 
 
@@ -78,11 +96,9 @@ search = CMA(
     population_size=12,
 )
 for generation in range(args.generations):
-    first = (args.seed * 1000 + generation) * args.seeds
-    seeds = range(first, first + args.seeds)
-    drawn = [episode(cluster, scenario, seed, held_out=False) for scenario in ADVERSARIAL for seed in seeds]
+    drawn = list(sample(np.random.default_rng([args.seed, generation])))
     episodes = [(one, forecaster and forecasts_MD4(Simulator(cluster, one), forecaster)) for one in drawn]
-    default = np.mean([outcome(Simulator(cluster, one)) for one in drawn], axis=0)
+    default = np.average([outcome(Simulator(cluster, one)) for one in drawn], axis=0, weights=WEIGHTS)
     points = [search.ask() for _ in range(search.population_size)]
     results = [loss(point, episodes, default) for point in points]
     search.tell([(point, value) for point, (value, _) in zip(points, results, strict=True)])

@@ -25,6 +25,8 @@ class Rule:
         self._easy_D = 1 + np.where(high_D, knobs.high_tier_headroom, knobs.low_tier_headroom)
         self._favor_D = np.array([domain.weight for domain in fleet.cluster.domains]) ** knobs.favor
         self._favor_D /= self._favor_D.mean()
+        called_DD = fleet.cluster.calls_DD().T
+        self._callers_DD = called_DD / np.maximum(called_DD.sum(axis=1, keepdims=True), 0.25)
         self._foreseen_D = np.zeros(len(high_D))  # the demand at the top of a spike that was forecast
         self._usual = self._pool = 0.0  # cores
         self._needs: deque[float] = deque(maxlen=round(knobs.hold_minutes))
@@ -33,6 +35,7 @@ class Rule:
         """The factor by which demand will have grown in `minutes` from now, if it goes on growing."""
         knobs = self.knobs
         growth_D = picture.growth_D + knobs.acceleration * picture.acceleration_D - knobs.calm_growth
+        growth_D = np.maximum(growth_D, knobs.caller_growth * (self._callers_DD @ growth_D))
         lead_D = np.exp(np.minimum(np.maximum(growth_D, 0) * (picture.age_minutes + minutes), most))
         # A spike that was forecast has a known top.
         top_D = self._foreseen_D / (picture.demand_D + 1e-9)
@@ -60,7 +63,14 @@ class Rule:
 
         # Pods share the nodes that exist, so that none is left Pending behind another domain's slack.
         at_hand = min(kept, picture.nodes * cluster.nodes.cores) if picture.nodes else kept
-        fair_D = soon_D * max(at_hand / soon_D.sum(), 1 + knobs.tight_headroom)
+        fair_D = soon_D * at_hand / soon_D.sum()
+        if at_hand < soon_D.sum() * (1 + knobs.tight_headroom):
+            # Too little for what is coming, so the present is served first.
+            now_D = load_D * self.lead_D(picture, knobs.tight_lead_minutes, knobs.most_pod_lead)
+            now_D *= 1 + knobs.tight_headroom
+            claim_D = np.maximum(soon_D * (1 + knobs.tight_headroom) - now_D, 1e-9)
+            left = max(at_hand * (1 + knobs.queueing) - now_D.sum(), 0)
+            fair_D = now_D + claim_D * min(left / claim_D.sum(), 1)
         easy_D = np.maximum(load_D * lead_D * self._easy_D, load_D * lift_D * (1 + knobs.event_headroom))
         floors_D = np.minimum(easy_D, fair_D)
         spare = max(at_hand * (1 + knobs.overbooking) - floors_D.sum(), 0)
