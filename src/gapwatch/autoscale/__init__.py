@@ -6,20 +6,23 @@ from typing import TYPE_CHECKING, Any
 from gapwatch.errors import GapwatchError
 
 if TYPE_CHECKING:
+    from gapwatch.autoscale.commands.evaluate import evaluate
     from gapwatch.autoscale.commands.forecast import forecast
     from gapwatch.autoscale.commands.train import train
 
 __all__ = [
+    "evaluate",
     "forecast",
     "train",
 ]
 
 # Imported on first use, so that `--help` waits for nothing and a missing extra gets a message.
 _HOMES = {
+    "evaluate": "commands.evaluate",
     "forecast": "commands.forecast",
     "train": "commands.train",
 }
-_EXTRA = ("gymnasium", "lightgbm", "safetensors", "scipy", "stable_baselines3", "torch")
+_EXTRA = ("gymnasium", "joblib", "lightgbm", "safetensors", "scipy", "stable_baselines3", "torch")
 
 
 def __getattr__(name: str) -> Any:

@@ -52,6 +52,18 @@ def _environment() -> Environment:
     return environment
 
 
+def _styled(style: str) -> dict[str, Markup]:
+    """What head.html needs, to allow this style sheet and no other."""
+    return {"style": Markup(style), "style_hash": Markup(b64encode(sha256(style.encode()).digest()).decode())}
+
+
+def document(template: Path, **context: object) -> str:
+    """Another page in the same style, from a template with a style sheet of the same name beside it."""
+    sheets = _TEMPLATES / "style.css", template.with_suffix(".css")
+    style = "".join(path.read_text(encoding="utf-8") for path in sheets)
+    return _environment().from_string(template.read_text(encoding="utf-8")).render(context | _styled(style))
+
+
 def _reading(audit: Audit) -> list[tuple[str, list[wording.Sentence]]]:
     source, name = audit.source, wording.name
     columns = [
@@ -113,8 +125,7 @@ def render(
         step_ticks=charts.chart(blank, "Steps"),
         cards=[cards.card(event, evidence, steps, strip) for event, evidence in events],
         reading=_reading(audit),
-        style=Markup(style),
-        style_hash=Markup(b64encode(sha256(style.encode()).digest()).decode()),
+        **_styled(style),
         OPEN=OPEN,
         LISTED=LISTED,
         FEATURES=FEATURES,

@@ -139,6 +139,7 @@ class Loop:
             )
             priority = moved * (self.fleet.request_A * self._weight_A * urgency_D[self.fleet.domain_A])[apps]
             apps = self.plant.write(apps[np.argsort(-priority)], low_A, high_A)
-            self.written = Bounds(old.low_A.copy(), old.high_A.copy())
-            self.written.low_A[apps], self.written.high_A[apps] = low_A[apps], high_A[apps]
+            new = Bounds(old.low_A.copy(), old.high_A.copy())
+            new.low_A[apps], new.high_A[apps] = low_A[apps], high_A[apps]
+            self.written = new
             return len(apps)

@@ -121,7 +121,7 @@ def episode(
 def history(
     cluster: Cluster, days: int, *, held_out: bool = False, recorded: Mapping[str, Series] | None = None
 ) -> dict[str, Series]:
-    """Past traffic for a forecaster, with a sale and a surge on most days. A third of the sales start early."""
+    """Past traffic for a forecaster, with a sale and a surge on most days. One sale in 3 is early."""
     rng = np.random.default_rng([int(held_out), days])
     if recorded:
         start, level_MD = _part(cluster, recorded, held_out)
@@ -155,7 +155,8 @@ def _replay(
     if not len(ends):
         raise InputError(
             f"The {'last quarter' if held_out else 'first three quarters'} of the traffic must hold {span} "
-            f"minutes without a gap, after {HISTORY // 60} hours of history. Give a longer or fuller recording."
+            f"minutes without a gap, after {HISTORY // 60} hours of history. "
+            "Give a longer or fuller recording."
         )
     end = int(rng.choice(ends))
     level_MD = values_MD[end - length : end]

@@ -90,7 +90,7 @@ class Simulator:
         self._pools["kept"] = nodes
 
     def cores_A(self) -> tuple[Floats, Floats]:
-        """The truth of the latest tick: the cores of work that each application got, and those it requested."""
+        """The latest tick's truth: the cores of work that each application got, and those it requested."""
         sample = self._samples[(self.tick - 1) % len(self._samples)]
         return sample[RATE] * self.apps["cost"], sample[REPLICAS] * self.fleet.request_A
 

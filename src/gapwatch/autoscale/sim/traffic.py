@@ -73,7 +73,7 @@ class Traffic:
         return [i for i, domain in enumerate(self.cluster.domains) if name in domain.calls]
 
     def surge(self, d: int, at: float, ramp: float, length: float, lift: float) -> None:
-        """Traffic grows by a steady percentage to `lift` times its level, stays, and ebbs over ten minutes."""
+        """Traffic grows at a steady rate to `lift` times its level, stays, and ebbs over ten minutes."""
         extra_M = lift ** self.envelope(at, ramp, length) - 1
         self.surge_MD[:, d] += extra_M
         for follower in self._followers(d):
