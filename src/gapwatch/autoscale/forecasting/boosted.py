@@ -76,10 +76,11 @@ def _levels(x_NF: Floats) -> Floats:
 def _median_fit(x_NF: Floats, y_N: Floats) -> Floats:
     """Least absolute deviations, by reweighted least squares. Trees are poor at weighted sums."""
     weight_N, least = np.ones(len(y_N)), 0.05 * np.abs(y_N).mean() + 1e-9
+    # `einsum` stays on one thread. The threads behind `@` are many times slower on busy cores.
     for _ in range(6):
-        weighted_FN = x_NF.T * weight_N
-        gram_FF = weighted_FN @ x_NF
+        weighted_NF = x_NF * weight_N[:, None]
+        gram_FF = np.einsum("nf,ng->fg", weighted_NF, x_NF)
         ridge_FF = np.diag(1e-3 * np.diag(gram_FF) + 1e-9)
-        linear_F = np.linalg.solve(gram_FF + ridge_FF, weighted_FN @ y_N)
-        weight_N = 1 / np.maximum(np.abs(y_N - x_NF @ linear_F), least)
+        linear_F = np.linalg.solve(gram_FF + ridge_FF, np.einsum("nf,n->f", weighted_NF, y_N))
+        weight_N = 1 / np.maximum(np.abs(y_N - np.einsum("nf,f->n", x_NF, linear_F)), least)
     return np.asarray(linear_F, dtype=np.float64)
