@@ -57,9 +57,10 @@ def _timed(table: pl.DataFrame, source: Source) -> tuple[pl.DataFrame, pl.Series
     name = columns.recognise(table, {}).get("time", table.columns[0])
     time, _ = values.times(table[name])
     if time.null_count() > max(_MOST_UNREADABLE * len(time), 1) or not time.count():
+        stray = str(table[name].filter(time.is_null())[0])[:40]
         raise InputError(
-            f"{name!r} holds {str(table[name].filter(time.is_null())[0])[:40]!r}, which is not a time. Name the "
-            "time column `timestamp`, and write it as YYYY-MM-DD HH:MM:SS or in Unix time."
+            f"{name!r} holds {stray!r}, which is not a time. Name the time column `timestamp`, "
+            "and write it as YYYY-MM-DD HH:MM:SS or in Unix time."
         )
     if values.times(pl.Series([name]), day_first=True)[0].count():
         raise InputError("there is no header. Start the file with a line such as `timestamp,requests`.")
@@ -110,14 +111,17 @@ def _tracks(
 def _track(name: str, time: pl.Series, column: pl.Series, source: Source) -> pl.DataFrame:
     found, strays = values.numbers(column)
     if strays > max(_MOST_UNREADABLE * len(column), 1):
-        raise InputError(f"{strays:,} values of {name!r} are not numbers. Write plain numbers, with no unit.")
+        raise InputError(
+            f"{strays:,} values of {name!r} are not numbers. Write them as 1200 or 0.5, with a decimal point "
+            "and no unit."
+        )
     skip(source, f"values of {name!r} that are not numbers", strays)
     track = pl.DataFrame({"time": time, "value": found}).drop_nulls().unique().sort("time", "value")
     if len(track) < 2:
         raise InputError(f"too little history: {name!r} has under two values. Give a day's or more.")
     for at, value in track.filter(pl.col("value") < 0).head(1).iter_rows():
         raise InputError(
-            f"{name!r} is {value:g} at {at:%F %T}, and traffic is never negative. Leave an unknown value empty."
+            f"{name!r} is {value:g} at {at:%F %T}, but traffic is never negative. Leave unknown values empty."
         )
     if len(twice := track.filter(pl.col("time").is_duplicated())):
         raise InputError(
@@ -154,7 +158,7 @@ def _on_one_grid(tracks: dict[str, pl.DataFrame]) -> dict[str, Series]:
 
 def _minutes(name: str, micros: Ints) -> Ints:
     """The minute that each of some rising times stands for."""
-    step = float(np.quantile(np.diff(micros), 0.25)) / _MINUTE  # gaps, however many, are the longer steps
+    step = np.quantile(np.diff(micros), 0.25, method="lower") / _MINUTE  # gaps are the longer steps
     if step > 1.1:
         raise InputError(
             f"{name!r} has a value every {step:.4g} minutes, and that resolution is too coarse to forecast "
