@@ -20,7 +20,7 @@ from gapwatch.autoscale.learning.plan import Forecasting
 from gapwatch.autoscale.measure import OVERPROVISIONING_LIMITS
 from gapwatch.autoscale.series import Series
 from gapwatch.autoscale.sim.play import forecasts_MD4
-from gapwatch.autoscale.sim.scenarios import ADVERSARIAL, episode, history
+from gapwatch.autoscale.sim.scenarios import ADVERSARIAL, SCENARIOS, episode, history
 from gapwatch.autoscale.sim.simulator import Simulator
 from gapwatch.errors import InputError
 from gapwatch.parallel import cores
@@ -63,8 +63,10 @@ def evaluate(
     described, stored = load_cluster(cluster), None if checkpoint is None else Path(checkpoint)
     recorded = None if traffic is None else recordings.read(traffic, described.names)
     scenarios, numbers = list(dict.fromkeys(scenarios)), range(seed, seed + seeds)
-    for scenario in scenarios:  # so that bad input is refused before any long work
-        episode(described, scenario, seed, recorded=recorded)
+    try:  # so that a short recording is refused before any long work
+        episode(described, scenarios[0], seed, recorded=recorded)
+    except InputError as error:
+        raise InputError(f"{traffic}: {error}") from None
     names = [name for name in CONTROLLERS if controllers is None or name in ("hpa", *controllers)]
     notes, trained = [], None
     if "learned" in names:
@@ -134,8 +136,9 @@ def _check(
         raise InputError(
             "Give the controllers and the scenarios as lists of names, with at least one scenario."
         )
-    if strangers := set(controllers or ()) - set(CONTROLLERS):
-        raise InputError(f"There is no controller {min(strangers)!r}. Choose from {', '.join(CONTROLLERS)}.")
+    for kind, given, known in (("controller", controllers, CONTROLLERS), ("scenario", scenarios, SCENARIOS)):
+        if strangers := set(given or ()) - set(known):
+            raise InputError(f"There is no {kind} {min(strangers)!r}. Choose from {', '.join(known)}.")
     if checkpoint is not None and controllers is not None and "learned" not in controllers:
         raise InputError(
             "Only `learned` reads a checkpoint. Add it to the controllers, or give no checkpoint."

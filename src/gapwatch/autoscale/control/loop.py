@@ -10,7 +10,7 @@ import numpy as np
 from gapwatch.arrays import Bools, Floats
 from gapwatch.autoscale.control.allocate import Bounds, Wants, allocate
 from gapwatch.autoscale.control.guardrail import Guardrail, Rung
-from gapwatch.autoscale.control.orders import Orders, settle
+from gapwatch.autoscale.control.orders import DEAD_ZONE, Orders, settle
 from gapwatch.autoscale.control.picture import Picture
 from gapwatch.autoscale.plant import Plant, Pulse
 
@@ -70,11 +70,16 @@ class Loop:
     def sense(self) -> bool:
         """Observe, and say whether the Commander is due. It keeps step with the request feed."""
         before_s = self.picture.measured_s
-        self.picture.update(self.plant.observe())
-        self._waited += 1
+        seen = self.plant.observe()
+        if not math.isfinite(seen.nodes):  # a count from before the pool grew would squeeze every domain
+            seen = seen._replace(nodes=max(self.picture.nodes, self._nodes))
+        self.picture.update(seen)
+        # Budgets that were set without some of the demand must not be imposed on it.
+        self._waited += COMMANDER_TICKS if self.picture.revealed > DEAD_ZONE else 1
         if due := self._waited >= COMMANDER_TICKS * (1 if self.picture.measured_s > before_s else 2):
             self._waited = 0
-            self.forecast_D4 = self.outlook(self.picture.now_s)
+            # Against no known traffic, any forecast would pass for a spike, and the others would pay for it.
+            self.forecast_D4 = np.where(self.picture.rate_D[:, None] > 0, self.outlook(seen.now_s), np.nan)
         return due
 
     def command(self, proposed: Orders) -> None:

@@ -8,6 +8,8 @@ from gapwatch.autoscale.plant import Telemetry
 
 STALE_S = 300
 """Request metrics older than this count as missing."""
+ASSUMED_UTILIZATION = 0.65
+"""Of an application whose traffic has never been seen."""
 _TINY = 1e-9
 
 
@@ -26,6 +28,9 @@ class Picture:
         self.demand_D, self.rate_D, self.latency_D, self.cpu_D = np.zeros((4, domains))
         self.growth_D, self.acceleration_D = np.zeros((2, domains))  # of log demand, by the minute
         self._cost_A = np.full(apps, np.nan)  # core-seconds a request
+        self._rate_A, self._cpu_A = np.zeros((2, apps))
+        self._unmet_A = np.ones(apps, np.bool_)
+        self.revealed = 0.0  # the largest share of a domain's demand that has just come into sight
 
     @property
     def age_minutes(self) -> float:
@@ -40,12 +45,13 @@ class Picture:
         return self.fleet.total_D(self.pending_A)
 
     def update(self, seen: Telemetry) -> None:
-        self.now_s = seen.now_s
+        self.now_s, self.revealed = seen.now_s, 0.0
         fresh = seen.now_s - seen.requests_at_s <= STALE_S
-        known_A = np.isfinite(seen.rate_A + seen.cpu_A + seen.replicas_A + seen.pending_A) & fresh
+        counted_A = np.isfinite(seen.replicas_A) & np.isfinite(seen.pending_A)
+        known_A = counted_A & np.isfinite(seen.rate_A) & np.isfinite(seen.cpu_A) & fresh
         known_A &= np.minimum(seen.rate_A, seen.cpu_A) >= 0
-        np.multiply(seen.replicas_A, self.fleet.request_A, out=self.requested_A, where=known_A)
-        np.multiply(seen.pending_A, self.fleet.request_A, out=self.pending_A, where=known_A)
+        np.multiply(seen.replicas_A, self.fleet.request_A, out=self.requested_A, where=counted_A)
+        np.multiply(seen.pending_A, self.fleet.request_A, out=self.pending_A, where=counted_A)
         self.nodes = seen.nodes if np.isfinite(seen.nodes) else self.nodes
         if fresh and seen.requests_at_s > self.measured_s:
             self._measure(seen, known_A)
@@ -57,19 +63,24 @@ class Picture:
         total_D, domain_A = self.fleet.total_D, self.fleet.domain_A
         minutes = min((seen.requests_at_s - self.measured_s) / 60, 60)
         self.measured_s = seen.requests_at_s
-        rate_A, cpu_A = np.where(known_A, seen.rate_A, 0), np.where(known_A, seen.cpu_A, 0)
+        self._rate_A = rate_A = np.where(known_A, seen.rate_A, self._rate_A)
+        self._cpu_A = cpu_A = np.where(known_A, seen.cpu_A, self._cpu_A)
         cost_A = cpu_A / np.where(rate_A > 0, rate_A, np.nan)
         self._cost_A = np.where(np.isnan(self._cost_A), cost_A, self._cost_A)
-        demand_A = np.where(known_A, np.fmax(rate_A * self._cost_A, 0.9 * cpu_A), self.demand_A)
+        self._unmet_A &= ~known_A
+        guess_A = np.where(self._unmet_A, ASSUMED_UTILIZATION * self.requested_A, self.demand_A)
+        demand_A = np.where(known_A, np.fmax(rate_A * self._cost_A, 0.9 * cpu_A), guess_A)
 
         before_A = np.where(self.blind_A, demand_A, self.demand_A)  # coming into sight is not growth
+        revealed_D = total_D(before_A - self.demand_A)
         self.demand_A, self.demand_D = demand_A, total_D(demand_A)
+        self.revealed = float((revealed_D / (self.demand_D + _TINY)).max())
         growth_D = np.log((self.demand_D + _TINY) / (total_D(before_A) + _TINY)) / max(minutes, 0.5)
         self.acceleration_D, self.growth_D = growth_D - self.growth_D, growth_D
 
         # The two feeds differ in age, so their ratio tells the cost only while traffic is steady.
         steady_A = (np.abs(growth_D) + np.abs(self.acceleration_D) < 0.04)[domain_A]
-        steady_A &= (cpu_A < 0.9 * (self.requested_A - self.pending_A)) & np.isfinite(cost_A)
+        steady_A &= known_A & (cpu_A < 0.9 * (self.requested_A - self.pending_A)) & np.isfinite(cost_A)
         np.add(self._cost_A, min(minutes / 15, 1) * (cost_A - self._cost_A), out=self._cost_A, where=steady_A)
 
         self.rate_D, self.cpu_D = total_D(rate_A), total_D(cpu_A)
