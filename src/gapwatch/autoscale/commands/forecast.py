@@ -93,7 +93,7 @@ def _errors(rows: pl.DataFrame) -> Errors:
         last_value_wape=(actual - pl.col("last_value")).abs(),
         pinball=pl.max_horizontal(0.8 * excess, -0.2 * excess),
     )
-    return Errors(**(losses.sum() / rows["actual"].sum()).row(0, named=True))
+    return Errors(**(losses.sum() / float(rows["actual"].sum())).row(0, named=True))
 
 
 def _exceedance(rows: pl.DataFrame) -> dict[str, float]:

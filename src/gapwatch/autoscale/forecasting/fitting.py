@@ -42,8 +42,8 @@ def fit(history: Mapping[str, Series], model: str = "boosted") -> Forecaster:
     ]
     if most < FEWEST_DAYS * DAY or not all(parts):
         return fall_back(
-            f"The {model} model needs {FEWEST_DAYS} days of history, and there are {most / DAY:.1f} "
-            "without the gaps."
+            f"The {model} model needs {FEWEST_DAYS} days of history to train on, and has {most / DAY:.1f} "
+            "that are clear of gaps."
         )
     training, between = parts
     first = Forecaster(model, module.train(history, _thinned(training, MOST_TRAINING)))
