@@ -91,7 +91,9 @@ def evaluate(
             for scenario in scenarios:
                 for number in numbers:
                     drawn = episode(described, scenario, number, recorded=recorded)
-                    forecast_MD4 = forecaster and forecasts_MD4(Simulator(described, drawn), forecaster)
+                    forecast_MD4 = (
+                        forecasts_MD4(Simulator(described, drawn), forecaster) if forecaster else None
+                    )
                     for name in names:
                         yield Match(
                             name, described, drawn, forecast_MD4, stored if name == "learned" else None
