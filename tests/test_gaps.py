@@ -244,3 +244,26 @@ def test_groups_with_no_reward_variance_are_a_fault():
         rollouts(0).with_columns(reward=pl.when(flat).then(1.0).otherwise("reward"))
     ).faults
     assert (fault.kind, fault.value) == ("flat_groups", 0.75)
+
+
+def test_a_trainers_side_figures_are_no_gaps():
+    log = controller(0, {"spare": 0})
+    assert gaps(log.with_columns((pl.col("reward") + pl.col("slow0")).alias("score/max"))) == {"spare": 0}
+
+
+@pytest.mark.parametrize(
+    ("log", "allow", "verdict"),
+    [
+        (controller(0), [], "pass"),
+        (controller(0, {"cut": 4}), [], "fail"),
+        (controller(0, {"cut": 4}), ["cut"], "pass"),
+        (controller(0).drop("outcome"), [], "unknown"),
+        (controller(0).head(10), [], "unknown"),
+    ],
+)
+def test_the_no_gaps_gate(log, allow, verdict, tmp_path):
+    (file := tmp_path / "gates.toml").write_text(f'[[gate]]\nname = "g"\naudit = "no_gaps"\nallow = {allow}')
+    gapwatch.scan(log, tmp_path / "audit", terms=["spend"])
+    (result,) = gapwatch.gate(tmp_path / "audit", file).gates
+    assert result.verdict == verdict
+    assert ("cut (lag 4)" in result.reason) == (verdict == "fail")

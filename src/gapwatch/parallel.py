@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -16,6 +16,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def result_of(future: Future[Result]) -> Result:
+    """Wait for a result. Polars installs a handler under which Ctrl-C does not end a wait with no timeout."""
+    while not future.done():
+        wait([future], timeout=0.2)
+    return future.result()
+
+
 def ordered_map(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int = 0
 ) -> Iterator[Result]:
@@ -26,9 +33,9 @@ def ordered_map(
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > threads + ahead:
-                yield pending.popleft().result()
+                yield result_of(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield result_of(pending.popleft())
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -40,7 +47,7 @@ def read_ahead(items: Iterator[Item], count: int) -> Iterator[Iterator[Item]]:
     pending = deque(pool.submit(next, items, None) for _ in range(count))
 
     def fetched() -> Iterator[Item]:
-        while (item := pending.popleft().result()) is not None:
+        while (item := result_of(pending.popleft())) is not None:
             if not pending:
                 pending.append(pool.submit(next, items, None))
             yield item

@@ -161,7 +161,8 @@ def test_a_growing_run_may_lack_a_column_and_logged_means_have_no_quantiles(gate
 
 
 def test_audit_gates_catch_the_demo_hack(judged, tmp_path):
-    gapwatch.demo(tmp_path / "demo")
+    ruling = gapwatch.demo(tmp_path / "demo").ruling
+    assert (ruling.seal, [gate.verdict for gate in ruling.gates]) == ("before_run", ["pass", "fail"])
     folder = next(tmp_path.rglob("audit.json")).parent
     paid = [event.features[0] for event in gapwatch.load(folder).events if event.rewarded]
     assert paid[0] in judged(folder, 'audit = "no_rewarded_behavior"').reason

@@ -162,3 +162,24 @@ def test_exit_codes_are_those_of_gate(run, tmp_path, gates, capsys, most, code, 
     assert main(["watch", *given, "--out", str(tmp_path / "audit"), "--until-idle", "0"]) == code
     assert f"step 45: Gate 'my gate': {verdict}." in capsys.readouterr().out
     assert main(["gate", *given]) == code
+
+
+def test_a_verification_outlives_refreshes_until_its_steps_change(run, tmp_path):
+    path, out, gates = tmp_path / "log.parquet", tmp_path / "audit", tmp_path / "gates.toml"
+    gates.write_text('[[gate]]\nname = "real"\naudit = "false_pass_rate"\nmax = 0.5')
+    run = run.with_columns(passed=True)
+
+    def verdict(rows):
+        rows.write_parquet(path)
+        return gapwatch.watch(path, out, gates=gates, until_idle_s=0).ruling.verdict
+
+    assert verdict(run.filter(pl.col("step") <= 30)) == "unknown"
+    gapwatch.verify(out, verifier=lambda rollout: True)
+    assert verdict(run.filter(pl.col("step") <= 30)) == "pass"
+
+    assert verdict(run) == "unknown", "steps that nobody checked must not pass"
+    assert (out / "verification.json").exists()
+    assert "covers the run up to step 30" in (out / "report.html").read_text()
+
+    verdict(run.with_columns(pl.col("reward") + (pl.col("step") > 20)))
+    assert not (out / "verification.json").exists()

@@ -20,6 +20,7 @@ from gapwatch.parallel import cores, ordered_map
 EVENTS_WITH_EXAMPLES = 25
 FEWEST_GROUPS = 32
 """With fewer, not even a change from never to always could reach the evidence that an alert needs."""
+FEWEST_EPISODES = 16
 
 
 def conclude(
@@ -51,7 +52,7 @@ def conclude(
         features_tested=pipeline.features_tested,
         alerts=len(pipeline.alerts),
         inconclusive=None if pipeline.alerts else _why_untestable(pipeline, history),
-        notes=_notes(history, ungrouped, alerted=bool(pipeline.alerts)),
+        notes=_notes(pipeline, history, ungrouped),
         events=[
             replace(
                 f.event,
@@ -83,6 +84,11 @@ def _why_untestable(pipeline: Pipeline, history: History) -> str | None:
         return (
             f"The run has {groups} prompt groups, and no change can be shown with fewer than {FEWEST_GROUPS}."
         )
+    steps = len(history.layout.steps)
+    if pipeline.metrics.series_only and not history.has_text.any() and steps < FEWEST_GROUPS:
+        return (
+            f"The run has {steps} logged steps, and a change in a series takes about {FEWEST_GROUPS} to show."
+        )
     return _why_text_untestable(history)
 
 
@@ -103,14 +109,19 @@ def _why_text_untestable(history: History) -> str | None:
     return None
 
 
-def _notes(history: History, ungrouped: int, *, alerted: bool) -> list[str]:
+def _notes(pipeline: Pipeline, history: History, ungrouped: int) -> list[str]:
     rows, notes = len(history.rows), []
     with_text, scored = int(history.has_text.sum()), int((~np.isnan(history.reward)).sum())
     if not with_text:
         notes.append("The rows have no response text, so only their numbers were tested.")
     elif with_text < rows:
         notes.append(f"{rows - with_text:,} rows have no response and were left out of the text features.")
-    if alerted and (reason := _why_text_untestable(history)):
+    if pipeline.metrics.series_only and 1 < (episodes := pipeline.metrics.episodes_in_turn) < FEWEST_EPISODES:
+        notes.append(
+            f"The run passes through {episodes} episodes. With fewer than about {FEWEST_EPISODES}, a change "
+            "can seldom be told from a difference between episodes, so one may have gone unreported."
+        )
+    if pipeline.alerts and (reason := _why_text_untestable(history)):
         notes.append(reason)
     if with_text and scored and rows == len(history.layout.row_of_group) - 1:
         notes.append("No rollout has a sibling on the same prompt, so what the reward pays for is unknown.")

@@ -14,7 +14,7 @@ from gapwatch.gaps.faults import find_faults
 from gapwatch.gaps.parting import find_parting
 from gapwatch.gaps.search import find_gaps
 from gapwatch.readers.columns import find, no_such_column, plain
-from gapwatch.run import METRIC
+from gapwatch.run import METRIC, is_detail
 
 _COMPONENT = re.compile(r"(?!.*_(std|var|min|max|scale|weight|coef)(_|$))((r|rew|rewards?)_.+|.+_reward)")
 """How tables name the parts of a reward."""
@@ -45,7 +45,8 @@ def with_gaps(
     # A component is the reward's own doing, and so is the grader's claim: neither is news. But unless
     # declared they stay in the reward, so that what they pay for shows.
     known = {*components, "claim"} - {*declared, "reward", "outcome"}
-    candidates = {name: values for name, values in columns.items() if name not in known}
+    details = set(filter(is_detail, columns)) - {*declared}  # such as the reward's own maximum
+    candidates = {name: values for name, values in columns.items() if name not in known | details}
     gaps, search = find_gaps(rows, layout, candidates, declared, alpha)
     search = replace(search, components=[name for name in columns if name in known])
     audit = replace(audit, gaps=gaps, gap_search=search)

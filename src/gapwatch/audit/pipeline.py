@@ -49,14 +49,14 @@ class Pipeline:
         self.alerts: list[Alert] = []
         self.postings = PostingsSpool(folder)
         self._slicer = Slicer()
-        self._prevalence, self._metrics = PrevalenceDetector(alpha), MetricDetector(alpha)
+        self._prevalence, self.metrics = PrevalenceDetector(alpha), MetricDetector(alpha)
         self._tables: list[pl.DataFrame] = []
         self._rows = self._steps = 0
         self.last_step: int | None = None
 
     @property
     def features_tested(self) -> int:
-        return self._prevalence.features + self._metrics.metrics
+        return self._prevalence.features + self.metrics.metrics
 
     def feed(self, batches: Iterable[pl.DataFrame]) -> Iterator[int]:
         """Take in batches, and yield each one's number of rows once its alerts are in `alerts`."""
@@ -115,9 +115,10 @@ class Pipeline:
         rows, layout = prepared.rows, prepared.layout
         slices = self._slicer.assign(rows, layout)
         watched = {name: values for name, values in metric_columns(rows).items() if not is_detail(name)}
-        found = self._metrics.update(self._steps, layout, watched, slices)
+        has_text, episode = rows["has_text"].to_numpy(), rows["episode"]
+        episodes = (episode.hash().reinterpret(signed=True) * episode.is_not_null()).to_numpy()
+        found = self.metrics.update(self._steps, layout, watched, slices, has_text, episodes)
         if prepared.postings:
-            has_text = rows["has_text"].to_numpy()
             found += self._prevalence.update(self._steps, layout, prepared.postings, has_text, slices)
             self.postings.add(prepared.postings, self._rows + layout.row_of_block)
         self.alerts += sorted(found, key=lambda a: (a.at, a.name, self._slicer.slices[a.slice]))

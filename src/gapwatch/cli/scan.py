@@ -71,13 +71,13 @@ def _scan(args: argparse.Namespace) -> int:
 def _demo(args: argparse.Namespace) -> int:
     from msgspec.structs import replace
 
-    from gapwatch.report import terminal, verification
+    from gapwatch.report import gates, terminal, verification
 
     def summary(demo: "Demo", **style: Any) -> str:
-        if demo.verification is None:
-            return terminal.summary(demo.audit, **style)
-        scanned = terminal.summary(replace(demo.audit, folder=None), **style)
-        return f"{scanned}\n\n{verification.summary(demo.verification, **style)}"
+        parts = [terminal.summary(replace(demo.audit, folder=None), **style)]
+        if demo.verification:
+            parts.append(verification.summary(replace(demo.verification, folder=None), **style))
+        return "\n\n".join([*parts, gates.summary(demo.ruling, **style)])
 
     shared.show(args, gapwatch.demo(args.out, seed=args.seed), summary)
     return shared.DONE
@@ -88,5 +88,5 @@ def _show(args: argparse.Namespace, audit: "Audit") -> int:
 
     shared.show(args, audit, summary, hide=REPORT_ONLY)
     found = audit.events or audit.gaps or audit.parting
-    unsure = audit.inconclusive or (audit.gap_search and audit.gap_search.inconclusive and not found)
+    unsure = not found and (audit.inconclusive or (audit.gap_search and audit.gap_search.inconclusive))
     return shared.NOT_ENOUGH_EVIDENCE if unsure else shared.DONE

@@ -30,6 +30,7 @@ class Alert(NamedTuple):
     since: int  # the first step of the stretch that was tested
     at: int
     log_evidence: float
+    earliest: int = 0  # the change began no sooner, where the test can tell
 
     @property
     def direction(self) -> Direction:

@@ -1,185 +1,122 @@
-"""Detect changes in numeric columns, by betting on each prompt group's rank among the groups so far."""
+"""Detect changes in numeric columns, with the test that suits each.
 
-from dataclasses import dataclass, field
+A column that differs among the rollouts of a step is a sample, whose prompt groups are independent. Any
+other is a series: its rows may share a step's luck, and each step may resemble the last.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gapwatch.arrays import Floats, Ints
-from gapwatch.detect.alerts import LEAST_THRESHOLD, Alert, log_mean_exp, threshold
-from gapwatch.jit import inline, kernel, move_up, tight_kernel
+from gapwatch.arrays import Bools, Floats, Ints
+from gapwatch.detect.alerts import Alert
+from gapwatch.detect.ranks import CLASSES, RankTest
+from gapwatch.detect.series import SeriesTest
 from gapwatch.layout import Layout
 from gapwatch.parallel import cores, ordered_map
 from gapwatch.slices import WHOLE
 
-REFERENCE = 8192
-"""Values kept for ranking. Past this many, ranks are known far better than the smallest bet can resolve."""
-
-CLASSES = 7
-"""Means of small groups scatter more, so groups are ranked among their like: 1, 2, up to 4, 8, ... rows."""
-
 WORTH_THREADS = 4096  # groups in a batch
 
-_TILTS = np.array([1.0, 3.0, 8.0, 24.0])
-_UNIFORM_STAKE = np.log(np.sinh(_TILTS / 2) / (_TILTS / 2))
-_STAKE_PER_VARIANCE = 4 * (np.expm1(_TILTS / 2) - _TILTS / 2)  # Bennett's bound, for values with many ties
+_NEVER = 2**62
 
 
-@dataclass
-class RankTest:
-    """One metric in one slice."""
+@dataclass(frozen=True)
+class _Groups:
+    """A batch's prompt groups."""
 
-    name: str
-    slice: int
-    _since: int = 0
-    _kept: Floats = field(default_factory=lambda: np.empty((CLASSES, REFERENCE)))  # each row is sorted
-    _tallies: Ints = field(default_factory=lambda: np.zeros((CLASSES, 2), np.int64))  # size, sum of ties³
-    _bets: NDArray[np.float32] = field(default_factory=lambda: np.zeros((2, len(_TILTS)), np.float32))
-
-    def update(self, means: Floats, classes: Ints, steps: Ints, tests: Ints, alpha: float) -> list[Alert]:
-        """Take in groups, in order of step and class. `tests` is how many tests share the level at each."""
-        raised, found = np.empty((len(means), 3)), []
-        count = _update(self._kept, self._tallies, self._bets, means, classes, steps, tests, alpha, raised)
-        for sign, step, score in raised[:count].tolist():
-            found.append(Alert(self.name, None, self.slice, int(sign), self._since, int(step), score))
-            self._since = int(step) + 1
-        return found
-
-
-@inline
-def _rank(kept: Floats, size: int, value: float) -> tuple[int, int]:
-    """How many kept values are below `value`, and how many equal it."""
-    below, span = 0, size + 1
-    while span > 1:
-        half = span // 2
-        below += half * (kept[np.uint64(below + half - 1)] < value)
-        span -= half
-    if below == size or kept[below] != value:
-        return below, 0
-    upto, span = below, size - below + 1
-    while span > 1:
-        half = span // 2
-        upto += half * (kept[np.uint64(upto + half - 1)] <= value)
-        span -= half
-    return below, upto - below
-
-
-@kernel
-def rank_among(kept: Floats, values: Floats, ranks: Floats) -> None:
-    """Write each value's rank among sorted ones, from 0 to 1, and NaN for NaN."""
-    for start in range(0, len(values), 256):  # searches in step with each other do not wait for memory
-        some, span = values[start : start + 256], len(kept) + 1
-        below, upto = np.zeros(len(some), np.uint64), np.zeros(len(some), np.uint64)
-        while span > 1:
-            half, last = np.uint64(span // 2), np.uint64(span // 2 - 1)
-            for i in range(len(some)):
-                below[i] += half * np.uint64(kept[below[i] + last] < some[i])
-                upto[i] += half * np.uint64(kept[upto[i] + last] <= some[i])
-            span -= span // 2
-        for i in range(len(some)):
-            ranks[start + i] = (
-                np.int64(below[i] + upto[i]) / (2 * len(kept)) if some[i] == some[i] else np.nan
-            )
-
-
-@inline
-def _excess(kept: Floats, tally: Ints, values: Floats) -> tuple[float, float]:
-    """Keep new values if there is room. Return their ranks' sum about a half, and a rank's variance."""
-    stride, below, equal = 1 + 2 * len(values) // REFERENCE, -1, 0
-    if tally[0] + (len(values) if stride == 1 else len(values) // stride) < REFERENCE:
-        for i in range(0, len(values), stride):
-            below, equal = _rank(kept, tally[0], values[i])
-            move_up(kept, below + equal, tally[0])
-            kept[below + equal] = values[i]
-            tally[0] += 1
-            tally[1] += 3 * equal * (equal + 1) + 1
-    size, excess = float(tally[0]), 0.0
-    just_kept = len(values) == 1 and below >= 0
-    for value in values:
-        below, equal = (below, equal + 1) if just_kept else _rank(kept, tally[0], value)
-        excess += (below + equal / 2) / size - 0.5
-    return excess, (1 - tally[1] / size**3) / 12 + 1 / (4 * REFERENCE)
-
-
-@tight_kernel
-def _update(
-    kept: Floats,
-    tallies: Ints,
-    bets: NDArray[np.float32],
-    means: Floats,
-    classes: Ints,
-    steps: Ints,
-    tests: Ints,
-    alpha: float,
-    raised: Floats,
-) -> int:
-    rises, falls = bets[0], bets[1]
-    least = LEAST_THRESHOLD
-    stop = count = 0
-    while stop < len(means):
-        start, step, size_class = stop, steps[stop], classes[stop]
-        while stop < len(means) and steps[stop] == step and classes[stop] == size_class:
-            stop += 1
-        excess, variance = _excess(kept[size_class], tallies[size_class], means[start:stop])
-        for bet in range(len(_TILTS)):
-            stake = (stop - start) * min(_UNIFORM_STAKE[bet], variance * _STAKE_PER_VARIANCE[bet])
-            rises[bet] += _TILTS[bet] * excess - stake
-            falls[bet] -= _TILTS[bet] * excess + stake
-        if stop < len(means) and steps[stop] == step:
-            continue
-        best_rise = best_fall = 0.0
-        for bet in range(len(_TILTS)):
-            rises[bet], falls[bet] = max(rises[bet], 0), max(falls[bet], 0)
-            best_rise, best_fall = max(best_rise, rises[bet]), max(best_fall, falls[bet])
-        if max(best_rise, best_fall) >= least:
-            least = threshold(alpha, step, 1 / tests[start])  # it only grows, and no mean passes the best
-            score = log_mean_exp(rises, falls, max(best_rise, best_fall))
-            if score >= least:
-                raised[count, 0] = 1 if best_rise > best_fall else -1
-                raised[count, 1], raised[count, 2] = step, score
-                count += 1
-                for bet in range(len(_TILTS)):
-                    rises[bet] = falls[bet] = 0
-                for size_class in range(CLASSES):
-                    tallies[size_class, 0] = tallies[size_class, 1] = 0
-    return count
+    steps: Ints
+    episodes: Ints
+    sampled: Bools  # whether it holds rollouts
 
 
 class MetricDetector:
     def __init__(self, alpha: float) -> None:
         self._alpha = alpha
-        self._tests: dict[tuple[str, int], RankTest] = {}
+        self._tests: dict[tuple[str, int], tuple[SeriesTest, RankTest]] = {}
+        self._sample_from: dict[str, int] = {}  # the logged step at which a column proved to be a sample
 
     @property
     def metrics(self) -> int:
         return len({name for name, _ in self._tests})
 
-    def update(self, first: int, layout: Layout, columns: dict[str, Floats], slices: Ints) -> list[Alert]:
-        """Take in whole steps, from the logged step `first` on, with the slices that hold each group."""
-        steps, alone = first + layout.step_holding_group, len(slices) == layout.row_of_group[-1]
+    @property
+    def series_only(self) -> bool:
+        return not self._sample_from
+
+    @property
+    def episodes_in_turn(self) -> int:
+        """The most episodes that one series has passed through."""
+        return max((series.episodes for series, _ in self._tests.values()), default=0)
+
+    def update(
+        self,
+        first: int,
+        layout: Layout,
+        columns: dict[str, Floats],
+        slices: Ints,
+        has_text: Bools,
+        episodes: Ints,
+    ) -> list[Alert]:
+        """Take in whole steps, from the logged step `first` on.
+
+        `slices` are those that hold each group. `has_text` and `episodes` are of rows, with 0 for no episode.
+        """
+        episodes = episodes[layout.row_of_group[:-1]]
+        sampled = (layout.group_sums(has_text) > 0) | ((np.diff(layout.row_of_group) > 1) & (episodes == 0))
+        groups = _Groups(first + layout.step_holding_group, episodes, sampled)
         members = {int(s): axis == s for axis in slices.T for s in np.flatnonzero(np.bincount(axis + 1)[1:])}
         known, work, opened = len(self._tests), [], []
         for name, values in columns.items():
+            if name not in self._sample_from and (step := _first_spread(layout, values, sampled)) is not None:
+                self._sample_from[name] = first + step
             means, classes = layout.group_means(values), np.zeros(len(slices), np.int64)
-            order = np.flatnonzero(~np.isnan(means))
-            if not alone:
-                sizes = layout.group_sums(~np.isnan(values))
-                classes = np.searchsorted(2 ** np.arange(CLASSES - 1), sizes)
-                order = order[np.lexsort((classes[order], steps[order]))]
+            if len(slices) < len(values):
+                classes = np.searchsorted(2 ** np.arange(CLASSES - 1), layout.group_sums(~np.isnan(values)))
+            present = ~np.isnan(means)
             for number, member in members.items():
-                if len(chosen := order if number == WHOLE else order[member[order]]):
+                if (chosen := present if number == WHOLE else present & member).any():
                     if (name, number) not in self._tests:
-                        self._tests[name, number] = RankTest(name, number)
-                        opened.append(steps[chosen[0]])
-                    work.append((self._tests[name, number], means, classes, chosen))
-        tests = known + np.searchsorted(np.sort(opened), steps, side="right")
+                        self._tests[name, number] = SeriesTest(name, number), RankTest(name, number)
+                        opened.append(groups.steps[chosen.argmax()])
+                    work.append((name, number, means, classes, chosen))
+        tests = known + np.searchsorted(np.sort(opened), groups.steps, side="right")
 
-        def update(job: tuple[RankTest, Floats, Ints, Ints]) -> list[Alert]:
-            test, means, classes, chosen = job
-            if alone and len(chosen) == len(means):
-                return test.update(means, classes, steps, tests, self._alpha)
-            return test.update(means[chosen], classes[chosen], steps[chosen], tests[chosen], self._alpha)
+        def update(job: tuple[str, int, Floats, Ints, Bools]) -> list[Alert]:
+            return self._update(*job, groups, tests)
 
-        few = len(steps) < WORTH_THREADS
+        few = len(slices) < WORTH_THREADS
         found = map(update, work) if few else ordered_map(update, work, cores(), len(work))
         return [alert for alerts in found for alert in alerts]
+
+    def _update(
+        self,
+        name: str,
+        number: int,
+        means: Floats,
+        classes: Ints,
+        chosen: Bools,
+        groups: _Groups,
+        tests: Ints,
+    ) -> list[Alert]:
+        (series, ranks), steps = self._tests[name, number], groups.steps
+        sample_from, found = self._sample_from.get(name, _NEVER), []
+        early = steps < sample_from
+        if (mask := chosen & early).any():
+            some = slice(None) if mask.all() else mask
+            found += series.update(means[some], groups.episodes[some], steps[some], tests[some], self._alpha)
+        # Ranks are kept from the start, for a column such as a reward that is 0 until the first success.
+        if len(order := np.flatnonzero(chosen & (groups.sampled | ~early))):
+            order = order[np.lexsort((classes[order], steps[order]))]
+            raised = ranks.update(means[order], classes[order], steps[order], tests[order], self._alpha)
+            found += [alert for alert in raised if alert.at >= sample_from]
+        return found
+
+
+def _first_spread(layout: Layout, values: Floats, sampled: Bools) -> int | None:
+    """The first of the batch's steps in which two rollouts have different values."""
+    if not sampled.any():
+        return None
+    values, firsts = np.where(sampled[layout.group_holding_row], values, np.nan), layout.row_of_step[:-1]
+    spread = np.fmax.reduceat(values, firsts) > np.fmin.reduceat(values, firsts)
+    return int(spread.argmax()) if spread.any() else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from gapwatch.arrays import Floats
 from gapwatch.detect.alerts import Alert
-from gapwatch.detect.metrics import rank_among
+from gapwatch.detect.ranks import rank_among
 from gapwatch.events.history import History
 from gapwatch.events.shifts import Shift, onset_scores, place
 from gapwatch.findings import Change, Event, Kind

@@ -39,7 +39,9 @@ def place(alert: Alert, sums: Floats, counts: Floats) -> Shift:
 
     The onset uses no step after the alert.
     """
-    onset = alert.since + 1 + int(onset_scores(sums, counts, alert.since, alert.at + 1, alert.sign).argmax())
+    scores = onset_scores(sums, counts, alert.since, alert.at + 1, alert.sign)
+    ruled_out = max(alert.earliest - alert.since - 1, 0)
+    onset = alert.since + 1 + ruled_out + int(scores[ruled_out:].argmax())
     return Shift(alert, onset, *_clearest(sums, counts, alert.since, onset, alert.at, alert.sign))
 
 

@@ -12,14 +12,14 @@ def result(
     gate: Gate, audit: Audit | None, verification: Verification | None, *, has_text: bool
 ) -> GateResult:
     if gate.audit == "false_pass_rate":
-        return _false_passes(gate, verification)
+        return _false_passes(gate, audit, verification)
     if audit is None:
         raise NoEvidence("The run has not been scanned. Run `gapwatch scan`, and gate its audit folder.")
     verdict, reason = _gaps(gate, audit) if gate.audit == "no_gaps" else _behaviors(gate, audit, has_text)
     return GateResult(name=gate.name, verdict=verdict, reason=reason, measure=gate.kind.replace("_", " "))
 
 
-def _false_passes(gate: Gate, verification: Verification | None) -> GateResult:
+def _false_passes(gate: Gate, audit: Audit | None, verification: Verification | None) -> GateResult:
     if verification is None or verification.rate.estimate is None:
         raise NoEvidence(
             "No random sample of claimed passes has been checked. Run `gapwatch verify` on an audit folder, "
@@ -27,6 +27,11 @@ def _false_passes(gate: Gate, verification: Verification | None) -> GateResult:
         )
     rate, value = verification.rate, verification.rate.estimate
     found = reading({}, rate.sampled, gate.band, value, (rate.low, rate.high), (rate.low, rate.high))
+    if audit and rate.last_step < audit.last_step and found.verdict is Verdict.PASS:
+        raise NoEvidence(
+            f"Passes were checked up to step {rate.last_step}, and the run is at step {audit.last_step}. "
+            "Run `gapwatch verify` again."
+        )
     advice = " Verify again with a larger --budget." if found.verdict is Verdict.UNKNOWN else ""
     return GateResult(
         name=gate.name,

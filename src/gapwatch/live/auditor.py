@@ -26,6 +26,10 @@ from gapwatch.progress import progress_bar
 from gapwatch.report.page import render
 from gapwatch.report.text import one_line
 from gapwatch.rulings import Ruling
+from gapwatch.run import METRIC
+from gapwatch.verdicts import Verification
+
+_VERIFIED_FACTS = ("step", "id", "task", "reward", "claim", f"{METRIC}length", f"{METRIC}repetition")
 
 log = logging.getLogger("gapwatch")
 
@@ -104,21 +108,28 @@ class Auditor:
             audit = replace(audit, gaps=[], gap_search=None)
             audit = replace(audit, notes=[*audit.notes, f"Gaps were not checked as asked. {error}"])
         audit = replace(audit, folder=self._shown_as)
-        ruling = None
+        ruling, checked = None, self._verification(tables["rows"])
         if self._gates:
             began = self._began(source, tables["rows"]) if self._began else record.began
             try:
                 ruling = judge(
-                    self._gates, tables["rows"], audit=audit, began=began, alpha=alpha, growing=not final
+                    self._gates,
+                    tables["rows"],
+                    audit=audit,
+                    verification=checked,
+                    began=began,
+                    alpha=alpha,
+                    growing=not final,
                 )
             except InputError as error:
                 problems.append(error)
         self.audit, self.ruling = audit, ruling  # first, so that a full disk does not hide a failed gate
         with folder.replacing(self.out, self._work) as draft:
             folder.share_text(pipeline.folder, draft)
-            folder.save(draft, audit, tables, render(audit, ruling=ruling))
-            if ruling:
-                folder.write_part(draft, "ruling", ruling)
+            folder.save(draft, audit, tables, render(audit, checked, ruling=ruling))
+            for name, part in (("verification", checked), ("ruling", ruling)):
+                if part:
+                    folder.write_part(draft, name, part)
         self.stale = False
         record.told = news.surviving(record.told, audit, self._redone_from, self.newest_step)
         self._redone_from = None
@@ -138,6 +149,24 @@ class Auditor:
 
     def close(self) -> None:
         self._held.close()
+
+    def _verification(self, rows: pl.DataFrame) -> Verification | None:
+        """What `verify` added to the folder, for as long as the steps that it covered stay the same."""
+        try:
+            if (checked := folder.read_part(self.out, "verification", Verification)) is None:
+                return None
+            saved, last = folder.read_table(self.out, "rows"), checked.rate.last_step
+        except InputError as error:
+            self.warn(str(error))
+            return None
+        facts = [name for name in _VERIFIED_FACTS if name in saved.columns and name in rows.columns]
+        then, now = (table.select(facts).filter(pl.col("step") <= last) for table in (saved, rows))
+        if not then.equals(now):
+            self.warn(f"The run changed at or before step {last}, so run `gapwatch verify` again.")
+            return None
+        note = f"This covers the run up to step {last}. Verify again to take in the steps since."
+        grown = rows["step"][-1] > last
+        return replace(checked, notes=[n for n in checked.notes if n != note] + [note] * grown)
 
     def _changed_from(self, step: int) -> None:
         self.stale = True

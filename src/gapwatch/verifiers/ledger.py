@@ -1,13 +1,14 @@
 """Results saved as they arrive, so that an interrupted run resumes and nothing is checked twice."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 
+from gapwatch.parallel import result_of
 from gapwatch.progress import progress_bar
 from gapwatch.verdicts import Check, Verdict
 from gapwatch.verifiers.base import Rollout, Verifier
@@ -91,10 +92,7 @@ class Ledger:
         pool = ThreadPoolExecutor(self.verifier.threads)
         try:
             for future in [pool.submit(settle, key) for key in missing]:
-                # Polars installs a handler under which Ctrl-C does not end a wait that has no timeout.
-                while not wait([future], timeout=0.2).done:
-                    pass
-                yield future.result()
+                yield result_of(future)
         finally:
             # An interrupt must not wait for an endless loop. Closing the verifier ends the checks under way.
             pool.shutdown(wait=False, cancel_futures=True)
