@@ -9,7 +9,15 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = {
-    "autoscale": ("gymnasium", "joblib", "lightgbm", "safetensors", "scipy", "stable_baselines3"),
+    "autoscale": (
+        "gymnasium",
+        "joblib",
+        "kubernetes",
+        "lightgbm",
+        "safetensors",
+        "scipy",
+        "stable_baselines3",
+    ),
     "tensorboard": ("google_crc32c", "tensorboard"),
     "tft": ("pytorch_forecasting",),
     "trl": ("trl",),

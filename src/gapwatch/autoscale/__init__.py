@@ -8,21 +8,38 @@ from gapwatch.errors import GapwatchError
 if TYPE_CHECKING:
     from gapwatch.autoscale.commands.evaluate import evaluate
     from gapwatch.autoscale.commands.forecast import forecast
+    from gapwatch.autoscale.commands.run import run
     from gapwatch.autoscale.commands.train import train
+    from gapwatch.autoscale.commands.watchdog import watchdog
 
 __all__ = [
     "evaluate",
     "forecast",
+    "run",
     "train",
+    "watchdog",
 ]
 
 # Imported on first use, so that `--help` waits for nothing and a missing extra gets a message.
 _HOMES = {
     "evaluate": "commands.evaluate",
     "forecast": "commands.forecast",
+    "run": "commands.run",
     "train": "commands.train",
+    "watchdog": "commands.watchdog",
 }
-_EXTRA = ("gymnasium", "joblib", "lightgbm", "safetensors", "scipy", "stable_baselines3", "torch")
+_EXTRA = (
+    "gymnasium",
+    "joblib",
+    "kubernetes",
+    "lightgbm",
+    "safetensors",
+    "scipy",
+    "stable_baselines3",
+    "torch",
+    "urllib3",
+    "yaml",
+)
 
 
 def __getattr__(name: str) -> Any:

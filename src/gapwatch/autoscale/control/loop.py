@@ -55,11 +55,21 @@ class Loop:
         self._waited, self._nodes = 2 * COMMANDER_TICKS, 0
         self.written = self._allocated = Bounds(fleet.least_A, fleet.most_A)
         self._weight_A = np.array([domain.weight for domain in fleet.cluster.domains])[fleet.domain_A]
-        self._left_out_A = np.array([name not in (canary or [name]) for name in fleet.cluster.names])[
-            fleet.domain_A
-        ]
+        left_out_D = np.array([name not in (canary or [name]) for name in fleet.cluster.names])
+        self._left_out_A = self._not_canary_A = left_out_D[fleet.domain_A]
         self._writing = threading.Lock()
         self._owed = False  # whether the guardrail still has bounds to write
+
+    def adopt(self, standing: Bounds, left_out_A: Bools) -> None:
+        """Go on from the bounds that really stand, which others can change, and leave out more applications."""
+        with self._writing:
+            self.written = self._allocated = standing
+            self._left_out_A = self._not_canary_A | left_out_A
+
+    def succeed(self, old: "Loop") -> None:
+        """Take over the guardrail and the budgets from the loop of an earlier fleet of the same cluster."""
+        self.guardrail, self.orders, self.forecast_D4 = old.guardrail, old.orders, old.forecast_D4
+        self._waited, self._nodes = old._waited, old._nodes
 
     def tick(self) -> Decision:
         if self.sense():

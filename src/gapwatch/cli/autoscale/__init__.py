@@ -1,7 +1,7 @@
 """`gapwatch autoscale`, a group of commands."""
 
 from gapwatch.cli import shared
-from gapwatch.cli.autoscale import evaluate, forecast, train
+from gapwatch.cli.autoscale import evaluate, forecast, run, train, watchdog
 
 
 def add_to(commands: shared.Commands) -> None:
@@ -12,5 +12,5 @@ def add_to(commands: shared.Commands) -> None:
         epilog="These commands need an extra: pip install 'gapwatch[autoscale]'",
     )
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (evaluate, forecast, train):
+    for module in (evaluate, forecast, train, run, watchdog):
         module.add_to(group)
