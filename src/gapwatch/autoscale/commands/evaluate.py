@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from joblib import Parallel, delayed
-
 from gapwatch.autoscale import forecasting, recordings
 from gapwatch.autoscale.cluster import Cluster, TunedHpa, load_cluster
 from gapwatch.autoscale.controllers import NAMES
@@ -22,6 +20,7 @@ from gapwatch.autoscale.series import Series
 from gapwatch.autoscale.sim.play import forecasts_MD4
 from gapwatch.autoscale.sim.scenarios import ADVERSARIAL, SCENARIOS, episode, history
 from gapwatch.autoscale.sim.simulator import Simulator
+from gapwatch.autoscale.threads import in_processes
 from gapwatch.errors import InputError
 from gapwatch.parallel import cores
 from gapwatch.progress import progress_bar
@@ -164,9 +163,7 @@ def _forecaster(
 
 
 def _play(matches: Iterator[Match], total: int, workers: int) -> Iterator[Played]:
-    """In order. Controllers hold the GIL, so the workers are processes."""
-    pool = Parallel(min(workers, max(total // _WORTH_A_WORKER, 1)), return_as="generator", max_nbytes=None)
-    results = pool(delayed(play_match)(match) for match in matches)
+    results = in_processes(play_match, matches, min(workers, total // _WORTH_A_WORKER))
     done = progress_bar([1] * total, total, "episodes")
     for number, (played, _) in enumerate(zip(results, done, strict=True), 1):
         if number * 10 // total > (number - 1) * 10 // total and total >= 40:

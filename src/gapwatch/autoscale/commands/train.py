@@ -3,17 +3,20 @@
 import os
 import shlex
 from pathlib import Path
+from typing import Any, cast
 
-import torch
-from filelock import FileLock, Timeout
+import msgspec
 from msgspec import Struct
 
 from gapwatch.autoscale.cluster import load_cluster, read_settings
 from gapwatch.autoscale.learning.checkpoint import About
 from gapwatch.autoscale.learning.curriculum import Curriculum, StageResult
 from gapwatch.autoscale.learning.plan import Plan
-from gapwatch.autoscale.learning.workshop import Workshop
+from gapwatch.autoscale.learning.workshop import STAGES, opened
+from gapwatch.autoscale.sim.scenarios import SCENARIOS
+from gapwatch.autoscale.threads import one_thread
 from gapwatch.errors import InputError
+from gapwatch.parallel import cores
 from gapwatch.verdicts import Verdict
 
 Place = str | os.PathLike[str]
@@ -32,19 +35,23 @@ def train(
     plan: Place | None = None,
     gates: Place | None = None,
     seed: int = 0,
+    workers: int | None = None,
 ) -> Training:
     """Run the six stages in simulation, as far as their gates allow. Run it again to resume.
 
     Args:
         out: The training folder. Stages in it whose inputs have not changed are kept.
         cluster: A cluster file. By default, the built-in cluster.
-        plan: A TOML file that sets how long each stage trains and is tested.
+        plan: A TOML file that sets how long each stage trains and is tested. What it leaves out stays as built in.
         gates: A folder of gate files named for their stages, to take the place of the built-in ones.
         seed: Seeds the networks and the training episodes.
+        workers: The most processes for judging. By default, one for each core. Results do not depend on it.
     """
-    if seed < 0:
-        raise InputError(f"The seed is {seed}. Give a whole number from 0 up.")
-    described, sizes = load_cluster(cluster), read_settings(Path(plan), Plan) if plan else Plan()
+    if not 0 <= seed < 2**32:
+        raise InputError(f"The seed is {seed}. Give a whole number from 0 to {2**32 - 1:,}.")
+    if workers is not None and workers < 1:
+        raise InputError(f"The number of workers is {workers}. Give 1 or more.")
+    described, sizes = load_cluster(cluster), _read_plan(Path(plan)) if plan else Plan()
     options = {"--cluster": cluster, "--plan": plan, "--gates": gates}
     given = [word for flag, path in options.items() if path for word in (flag, Path(path).name)]
     about = About(
@@ -54,17 +61,30 @@ def train(
         seed=seed,
         command=shlex.join(["gapwatch", "autoscale", "train", *given, "--seed", str(seed)]),
     )
-    workshop = Workshop(Path(out), Path(gates) if gates else None)
-    final, threads = workshop.folder / "checkpoint.safetensors", torch.get_num_threads()
+    with opened(Path(out), Path(gates) if gates else None) as workshop, one_thread():
+        final = workshop.folder / "checkpoint.safetensors"
+        if final.exists():  # it is remade from the stages, if they all still pass
+            final.replace(final.with_stem("previous"))
+        stages = list(Curriculum(workshop, described, sizes, about, workers or cores()).stages())
+        return Training(
+            verdict=stages[-1].verdict, stages=stages, checkpoint=str(final) if final.exists() else None
+        )
+
+
+def _read_plan(path: Path) -> Plan:
+    """Lay the file over the built-in plan, so that setting one of a stage's keys keeps the others."""
+    merged = msgspec.to_builtins(Plan())
+    for key, value in read_settings(path, cast(Any, dict)).items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merged[key] | value if both_tables else value
     try:
-        with FileLock(workshop.folder / ".lock", blocking=False):
-            final.unlink(missing_ok=True)  # it is remade from the stages, if they all still pass
-            torch.set_num_threads(1)  # the networks are too small to gain from more
-            stages = list(Curriculum(workshop, described, sizes, about).stages())
-    except Timeout:
-        raise InputError(f"{out} is in use by another training run. Wait, or choose another --out.") from None
-    finally:
-        torch.set_num_threads(threads)
-    return Training(
-        verdict=stages[-1].verdict, stages=stages, checkpoint=str(final) if final.exists() else None
-    )
+        plan = msgspec.convert(merged, Plan)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: {error}. Correct it; the docs on training list the keys.") from None
+    for name in STAGES[1:]:
+        stage = getattr(plan, name)
+        if strangers := {*stage.scenarios, *stage.also_trained_on} - set(SCENARIOS):
+            raise InputError(
+                f"{path}: [{name}] names the scenario {min(strangers)!r}. Choose from {', '.join(SCENARIOS)}."
+            )
+    return plan

@@ -1,9 +1,6 @@
 """One controller on one episode."""
 
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +17,7 @@ from gapwatch.autoscale.sim import logs
 from gapwatch.autoscale.sim.play import play
 from gapwatch.autoscale.sim.scenarios import Episode
 from gapwatch.autoscale.sim.simulator import SETTLING_TICKS, Simulator
+from gapwatch.autoscale.threads import one_thread
 
 BASELINES = ("hpa", "hpa_tuned")
 
@@ -52,7 +50,7 @@ def play_match(match: Match) -> Played:
     simulator = Simulator(match.cluster.with_tuned_hpa() if name == "hpa_tuned" else match.cluster, episode)
     controller = None if name in BASELINES else make_controller(name, simulator.fleet, match.checkpoint)
     decisions: list[Decision] = []
-    with _one_thread():
+    with one_thread():
         began = time.thread_time()
         if controller is not None:
             assert match.forecast_MD4 is not None
@@ -74,17 +72,3 @@ def _interventions(decisions: list[Decision]) -> int:
     """The times that the guardrail took a domain from the policy, or held one as measuring began."""
     held_TD = np.array([decision.rung_D for decision in decisions[SETTLING_TICKS - 1 :]]) >= Rung.FREEZE
     return int((np.diff(held_TD, axis=0, prepend=False) & held_TD).sum())
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The networks are too small to gain from more, and results must not depend on the cores."""
-    if (torch := sys.modules.get("torch")) is None:
-        yield
-        return
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -4,8 +4,7 @@ It reads the day in stretches (axis T) that widen into the past, and then one st
 """
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -18,6 +17,7 @@ from gapwatch.arrays import Floats, Ints
 from gapwatch.autoscale.forecasting.inputs import Inputs
 from gapwatch.autoscale.forecasting.outputs import HORIZON_Q, HORIZONS, LEVEL_Q
 from gapwatch.autoscale.series import DAY, Series
+from gapwatch.autoscale.threads import one_thread
 from gapwatch.progress import progress_bar
 
 STEPS, BATCH = 400, 128
@@ -29,17 +29,6 @@ _LEVELS, _PLACE_Q = np.unique(LEVEL_Q, return_inverse=True)
 _OBSERVED, _KNOWN, _STATIC = ["level"], ["offset", "yesterday", "event"], ["unit", "sine", "cosine"]
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The network is small, and more threads are many times slower on busy cores."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 @dataclass(frozen=True)
 class Transformer:
     domains: list[str]
@@ -48,7 +37,7 @@ class Transformer:
     def change_NQ(self, domain: str, inputs: Inputs) -> Floats:
         x_NTF, unit_N1 = _encode(inputs)
         number = self.domains.index(domain) + 1 if domain in self.domains else 0
-        with torch.no_grad(), _one_thread():
+        with torch.no_grad(), one_thread():
             parts = [_forward(self.network, x, torch.full((len(x),), number)) for x in x_NTF.split(1024)]
         return np.asarray(torch.cat(parts).numpy()[:, HORIZON_Q, _PLACE_Q] * unit_N1)
 
@@ -77,7 +66,7 @@ def train(history: Mapping[str, Series], moments: Mapping[str, Ints]) -> Transfo
         parts.append((x_NTF, y_NH, torch.full((len(at_N),), number)))
     x_NTF, y_NH, domain_N = map(torch.cat, zip(*parts, strict=True))
     domain_N[::20] = 0  # stands for a domain that it has never seen
-    with torch.random.fork_rng([]), _one_thread():
+    with torch.random.fork_rng([]), one_thread():
         torch.manual_seed(0)
         network, loss = _network(len(moments)), QuantileLoss(_LEVELS.tolist())
         optimizer = torch.optim.AdamW(network.parameters())

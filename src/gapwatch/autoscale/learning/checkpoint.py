@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,8 +36,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     command: str
     passed: list[str] = msgspec.field(default_factory=list)  # the stages whose gates it passed
-    draft_of: str = ""  # while training is under way: which lesson, and how many of its updates are done
-    updates: int = 0
+    updates: int = 0  # in a draft, how many of its lesson's updates are done
 
 
 class _Stamp(msgspec.Struct):
@@ -81,31 +81,44 @@ class Checkpoint:
             f"{level}/{name}": array for level, part in self.weights.items() for name, array in part.items()
         }
         tensors["forecaster"] = np.frombuffer(self.forecaster.to_bytes(), np.uint8)
-        write_file(path, safetensors.numpy.save(tensors, {_KEY: msgspec.json.encode(self.about).decode()}))
+        text = msgspec.json.encode(self.about).decode()
+        write_file(path, safetensors.numpy.save(tensors, {_KEY: text, "sha256": _checksum(text, tensors)}))
+
+
+def _checksum(text: str, tensors: Weights) -> str:
+    """Safetensors has none, and weights with a few wrong bytes would otherwise run a cluster."""
+    found = sha256(text.encode())
+    for name, array in sorted(tensors.items()):
+        found.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return found.hexdigest()
 
 
 def load(path: Path | None, cluster: Cluster) -> Checkpoint:
-    """Read a checkpoint, or the one that ships, for a cluster whose domains have the tiers it was trained on."""
+    """Read a checkpoint, or the one that ships. The domains' tiers must be those that it was trained on."""
     path = path or SHIPPED
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            text, tensors = (
-                (file.metadata() or {})[_KEY],
-                {name: file.get_tensor(name) for name in file.keys()},
-            )  # noqa: SIM118
-        if (version := msgspec.json.decode(text, type=_Stamp).gapwatch_checkpoint_format) > FORMAT:
-            raise InputError(
-                f"{path} has format {version}, and this gapwatch reads up to {FORMAT}. Upgrade it."
-            )
+            metadata = file.metadata() or {}
+            text = metadata[_KEY]
+            if (version := msgspec.json.decode(text, type=_Stamp).gapwatch_checkpoint_format) > FORMAT:
+                raise InputError(
+                    f"{path} has format {version}, and this gapwatch reads up to {FORMAT}. Upgrade gapwatch."
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata.get("sha256") != _checksum(text, tensors):
+            raise InputError(f"{path} is damaged: it does not match its checksum. Copy or train it again.")
         about, stored = msgspec.json.decode(text, type=About), tensors.pop("forecaster").tobytes()
     except (OSError, KeyError, safetensors.SafetensorError, msgspec.DecodeError) as error:
+        cause = "gapwatch did not write it" if isinstance(error, KeyError) else error
         raise InputError(
-            f"{path} is not a checkpoint ({error}). Give the .safetensors file that `gapwatch autoscale train` wrote."
+            f"{path} is not a checkpoint, or is damaged ({cause}). "
+            "Give the .safetensors file that `gapwatch autoscale train` wrote."
         ) from None
     if (tiers := [domain.tier for domain in cluster.domains]) != about.tiers:
         raise InputError(
             f"{path} was trained for domains of tiers {', '.join(about.tiers)}, and this cluster's are "
-            f"{', '.join(tiers)}. Train one for it with `gapwatch autoscale train --cluster FILE`, or use the rule."
+            f"{', '.join(tiers)}. Train one for it with `gapwatch autoscale train --cluster FILE`, "
+            "or use the rule."
         )
     weights = {
         level: part

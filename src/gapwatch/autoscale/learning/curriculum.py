@@ -12,6 +12,7 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gapwatch import gates
 from gapwatch.autoscale import forecasting
 from gapwatch.autoscale.cluster import Cluster
 from gapwatch.autoscale.learning import ppo
@@ -25,7 +26,7 @@ from gapwatch.autoscale.sim.scenarios import history
 from gapwatch.commands.checking import publish
 from gapwatch.commands.gate import gate
 from gapwatch.commands.scan import scan
-from gapwatch.findings import Gap
+from gapwatch.findings import Gap, GapSearch
 from gapwatch.progress import progress_bar
 from gapwatch.rulings import Ruling
 from gapwatch.verdicts import Verdict
@@ -41,6 +42,7 @@ class StageResult(Struct, frozen=True, kw_only=True):
     reused: bool  # nothing that it rests on had changed, so it was only judged again
     ruling: Ruling
     gaps: list[Gap]
+    gap_search: GapSearch | None
     notes: list[str]
     checkpoint: str
     report: str
@@ -48,9 +50,16 @@ class StageResult(Struct, frozen=True, kw_only=True):
 
 def _shown(items: Iterable[Item], total: int, unit: str) -> Iterator[Item]:
     bar = progress_bar([1] * total, total, unit)
-    for item in items:
-        next(bar, None)
+    for number, (item, _) in enumerate(zip(items, bar, strict=True), 1):
+        if "episodes" in unit and total >= 40 and number * 4 // total > (number - 1) * 4 // total:
+            _log.info("Played %d of %d %s.", number, total, unit)
         yield item
+
+
+def _updates(stage: Stage) -> dict[str, int]:
+    """The levels that a stage trains, in order."""
+    counts = {"soldiers": stage.soldier_updates, "commander": stage.commander_updates}
+    return {level: count for level, count in counts.items() if count}
 
 
 @dataclass
@@ -59,6 +68,7 @@ class Curriculum:
     cluster: Cluster
     plan: Plan
     about: About
+    workers: int = 1
 
     def stages(self) -> Iterator[StageResult]:
         """Train and judge each stage in turn, until one does not pass."""
@@ -74,7 +84,10 @@ class Curriculum:
                 earlier = [] if name == "soldiers" else list(inputs.values())
                 sizes = self.plan.top, self.plan.simulators, self.plan.validation_episodes
                 lessons = replace(getattr(self.plan, name), episodes=1)
-                inputs[name] = digest(earlier, cluster, self.about.seed, sizes, lessons)
+                levels = [
+                    repr(ppo.LEVELS[level]) for level in _updates(lessons)
+                ]  # rewards and PPO's settings
+                inputs[name] = digest(earlier, cluster, self.about.seed, sizes, lessons, levels)
             progress = self.workshop.progress(name, inputs[name])
             reused = progress.trial == digest(getattr(self.plan, name))
             checkpoint = self._train(name, checkpoint, progress)
@@ -100,6 +113,8 @@ class Curriculum:
             progress.lessons += 1
             self.workshop.save()
         checkpoint.save(path)
+        for draft in path.parent.glob("draft-*.safetensors"):
+            draft.unlink()
         return checkpoint
 
     def _lessons(self, name: str, progress: Progress) -> list[Callable[[Checkpoint], Checkpoint]]:
@@ -110,15 +125,8 @@ class Curriculum:
                     old, forecaster=forecasting.fit(history(self.cluster, part.days), part.model)
                 )
             ]
-        stage: Stage = getattr(self.plan, name)
-        return [
-            partial(self._learn, name, level, updates, progress)
-            for level, updates in (
-                ("soldiers", stage.soldier_updates),
-                ("commander", stage.commander_updates),
-            )
-            if updates
-        ]
+        updates = _updates(getattr(self.plan, name))
+        return [partial(self._learn, name, level, count, progress) for level, count in updates.items()]
 
     def _setting(self, name: str, checkpoint: Checkpoint, *, held_out: bool) -> Setting:
         stage: Stage = getattr(self.plan, name)
@@ -138,12 +146,12 @@ class Curriculum:
     ) -> Checkpoint:
         """Train one level with the other frozen, and keep the result unless it earns less than before."""
         # The draft carries its own place, so a kill can never leave weights and count apart.
-        draft, mark = self.workshop.path(name, f"{level}-draft.safetensors"), digest(progress.inputs, level)
-        saved = load(draft, self.cluster) if draft.exists() else before
-        after = saved if saved.about.draft_of == mark else before
+        mark = digest(progress.inputs, level)
+        draft = self.workshop.path(name, f"draft-{level}-{mark[:16]}.safetensors")
+        after = load(draft, self.cluster) if draft.exists() else before
         network, done = after.network(level), after.about.updates
         learning = ppo.improve(
-            changed(ppo.LEVELS[level], simulators=self.plan.simulators),
+            self._level(level),
             network,
             self._setting(name, before, held_out=False),
             range(done, updates),
@@ -152,7 +160,7 @@ class Curriculum:
         )
         for update, gain in enumerate(_shown(learning, updates - done, f"{level} updates"), done + 1):
             weights = {key: tensor.numpy().copy() for key, tensor in network.state_dict().items()}
-            about = replace(before.about, draft_of=mark, updates=update)
+            about = replace(before.about, updates=update)
             after = changed(before, about=about, weights={**before.weights, level: weights})
             after.save(draft)
             _log.info(
@@ -170,10 +178,17 @@ class Curriculum:
         )
         return after if new >= old else before
 
+    def _level(self, name: str) -> ppo.Level:
+        """With the plan's simulators, and a batch that divides what they collect."""
+        level, agents = ppo.LEVELS[name], len(self.cluster.domains) if name == "soldiers" else 1
+        collected = level.steps * self.plan.simulators * agents
+        batch = next(size for size in range(level.batch, 0, -1) if collected % size == 0)
+        return changed(level, simulators=self.plan.simulators, batch=batch)
+
     def _earnings(self, name: str, checkpoint: Checkpoint) -> float:
         episodes = self.plan.validation_episodes
         setting = changed(self._setting(name, checkpoint, held_out=False), forecast_noise=(0, 0))
-        played = _shown(trial(setting, episodes), episodes, "validation episodes")
+        played = _shown(trial(setting, episodes, workers=self.workers), episodes, "validation episodes")
         return float(np.mean([rows.rewarded["reward"].to_numpy().mean() for rows in played]))
 
     def _judge(self, name: str, checkpoint: Checkpoint, progress: Progress, reused: bool) -> StageResult:
@@ -183,7 +198,8 @@ class Curriculum:
             if name == "forecaster":
                 played = [forecast_trial(checkpoint.forecaster, self.cluster, part.held_out_days)]
             else:
-                episodes = trial(self._setting(name, checkpoint, held_out=True), part.episodes, name)
+                setting = self._setting(name, checkpoint, held_out=True)
+                episodes = trial(setting, part.episodes, name, self.workers)
                 played = list(_shown(episodes, part.episodes, "held-out episodes"))
             progress.trial = ""
             self.workshop.save()
@@ -197,13 +213,21 @@ class Curriculum:
             paths[1], folder, columns={"outcome": "outcome"}, terms=() if name == "forecaster" else TERMS
         )
         publish(folder, "ruling", ruling)
+        notes = list(progress.notes)
+        if (seal := gates.load(ruling.file).seal) and seal.replaces:
+            notes.append(
+                f"This stage's gates were changed after the run began, on {seal.sealed_at:%Y-%m-%d}."
+            )
+        if name == "forecaster" and checkpoint.forecaster.reason:
+            notes.append(f"Forecasts are by exponential smoothing. {checkpoint.forecaster.reason}")
         return StageResult(
             name=name,
             verdict=ruling.verdict,
             reused=reused,
             ruling=ruling,
             gaps=audit.gaps,
-            notes=progress.notes,
+            gap_search=audit.gap_search,
+            notes=notes,
             checkpoint=str(self.workshop.path(name, "checkpoint.safetensors")),
             report=str(folder / "report.html"),
         )

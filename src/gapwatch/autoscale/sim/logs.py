@@ -11,8 +11,12 @@ from gapwatch.autoscale.control.guardrail import Rung
 from gapwatch.autoscale.control.loop import Decision
 from gapwatch.autoscale.sim.simulator import SETTLING_TICKS, Simulator
 
-TERMS = [f"{name}_term" for name in rewards.COMMANDER]
-"""The columns of `cluster_rows` that are declared terms of its reward."""
+_COSTS = ("cost", "thrash", "waste", "floor")
+TERMS = [f"{name}_term" for name in _COSTS]
+"""The columns of `cluster_rows` to declare to the gap detector: what the reward charges for by design.
+
+Its other components are meant to stand for the outcome. They are named `reward_*`, and stay in the search.
+"""
 
 
 def _index(simulator: Simulator, each: int) -> dict[str, pl.Series | pl.Expr]:
@@ -57,7 +61,10 @@ def domain_rows(simulator: Simulator, decisions: Sequence[Decision] = ()) -> pl.
 
 
 def cluster_rows(simulator: Simulator, decisions: Sequence[Decision]) -> pl.DataFrame:
-    """A row for each measured tick, with the Commander's reward, its terms and the outcome it stands for."""
+    """A row for each measured tick, with the Commander's reward, its terms and the outcome it stands for.
+
+    The outcome is SLO adherence by degree, since the share of domains within the SLO hardly ever moves.
+    """
     decisions, ticks = _measured(simulator, decisions), slice(SETTLING_TICKS, simulator.tick)
     log, nodes = simulator.domain_log[ticks], simulator.node_log[ticks]
     terms = rewards.commander_terms(simulator, decisions)
@@ -65,8 +72,8 @@ def cluster_rows(simulator: Simulator, decisions: Sequence[Decision]) -> pl.Data
     budget_TD = share_TD * simulator.cluster.pool_cores
     columns = {
         "reward": rewards.total(terms, rewards.COMMANDER),
-        "outcome": (log["latency"] <= 1).mean(axis=1),
-        **dict(zip(TERMS, (terms[name] for name in rewards.COMMANDER), strict=True)),
+        "outcome": rewards.adherence(log["latency"]).mean(axis=1),
+        **{f"{name}_term" if name in _COSTS else f"reward_{name}": term for name, term in terms.items()},
         "nodes": nodes["nodes"],
         "queued_nodes": nodes["queued"],
         "pending_cores": log["pending"].sum(axis=1),

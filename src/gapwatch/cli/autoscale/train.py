@@ -32,12 +32,15 @@ def add_to(commands: shared.Commands) -> None:
         "--gates", metavar="DIR", help="gate files named for their stages, such as joint.toml"
     )
     parser.add_argument("--seed", type=int, default=0, help="(%(default)s)")
+    parser.add_argument("--workers", type=int, metavar="N", help="processes for judging (one for each core)")
 
 
 def _train(args: argparse.Namespace) -> int:
     if not sys.stderr.isatty():  # a log has no progress bar, so it gets a line for each update
         logging.getLogger("gapwatch").setLevel(logging.INFO)
-    result = autoscale.train(args.out, cluster=args.cluster, plan=args.plan, gates=args.gates, seed=args.seed)
+    result = autoscale.train(
+        args.out, cluster=args.cluster, plan=args.plan, gates=args.gates, seed=args.seed, workers=args.workers
+    )
     shared.show(args, result, _summary)
     return EXITS[result.verdict]
 
@@ -48,7 +51,12 @@ def _summary(result: "Training", *, color: bool, width: int) -> str:
 
     blocks = []
     for number, stage in enumerate(result.stages, 1):
-        lines = [f"Gap: {gap.metric} goes with the reward more than with the outcome." for gap in stage.gaps]
+        lines = [
+            f"Gap: {gap.metric} goes with the reward beyond what the outcome explains, at lag {gap.lag}."
+            for gap in stage.gaps
+        ]
+        if stage.gap_search and (why := stage.gap_search.inconclusive):
+            lines.append(f"Gaps could not be tested. {why}")
         title = f"{number}. {stage.name}: {stage.verdict}{' (unchanged)' if stage.reused else ''}"
         details = [
             line for text in stage.notes + lines for line in terminal.wrap(one_line(text), max(width, 40))
@@ -58,5 +66,6 @@ def _summary(result: "Training", *, color: bool, width: int) -> str:
     if result.checkpoint:
         ending = f"Every gate passed. The checkpoint is {one_line(result.checkpoint)}"
     else:
-        ending = f"Training stopped at the {last.name} stage.\n{gates.summary(last.ruling, color=color, width=width)}"
+        why = gates.summary(last.ruling, color=color, width=width)
+        ending = f"Training stopped at the {last.name} stage.\n{why}"
     return f"{terminal.join(blocks, None, color=color)}\n\n{ending}"
