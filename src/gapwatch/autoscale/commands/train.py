@@ -42,7 +42,7 @@ def train(
     Args:
         out: The training folder. Stages in it whose inputs have not changed are kept.
         cluster: A cluster file. By default, the built-in cluster.
-        plan: A TOML file that sets how long each stage trains and is tested. What it leaves out stays as built in.
+        plan: A TOML file that changes how long stages train and are tested.
         gates: A folder of gate files named for their stages, to take the place of the built-in ones.
         seed: Seeds the networks and the training episodes.
         workers: The most processes for judging. By default, one for each core. Results do not depend on it.

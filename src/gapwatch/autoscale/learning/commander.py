@@ -66,7 +66,8 @@ class Commander:
             0.3 * np.sin(day),
             0.3 * np.cos(day),
         ]
-        return np.nan_to_num(np.stack(np.broadcast_arrays(*columns), axis=1)).clip(-5, 5)
+        view_DF: Floats = np.stack(np.broadcast_arrays(*columns), axis=1)
+        return np.nan_to_num(view_DF).clip(-5, 5)
 
     def order(self, action: Floats, picture: Picture, forecast_D4: Floats, previous: Orders | None) -> Orders:
         self._lean = MEMORY * self._lean + (1 - MEMORY) * np.nan_to_num(action).clip(-5, 5)

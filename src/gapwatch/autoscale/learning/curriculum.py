@@ -105,7 +105,7 @@ class Curriculum:
         if progress.lessons:
             saved = load(path, self.cluster)
             own = {"forecaster": saved.forecaster} if name == "forecaster" else {"weights": saved.weights}
-            checkpoint = changed(checkpoint, **own)  # type: ignore[arg-type]
+            checkpoint = changed(checkpoint, **own)
         lessons = self._lessons(name, progress)
         for lesson in lessons[progress.lessons :]:
             checkpoint = lesson(checkpoint)

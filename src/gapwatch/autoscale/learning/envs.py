@@ -50,7 +50,7 @@ class Setting:
         simulator, rng = Simulator(self.cluster, drawn), np.random.default_rng(drawn.noise_seed + 1)
         if self.fixed_budgets:
             blank_MD4 = np.full((drawn.minutes + 1, len(self.cluster.domains), 4), np.nan)
-            return simulator, _OnFixedBudgets(simulator, self.actors, rng), blank_MD4
+            return simulator, _OnFixedBudgets(simulator, self.actors, rng, self.held_out), blank_MD4
         forecast_MD4 = play.forecasts_MD4(simulator, self.forecaster)
         noise_MD = wander(rng, forecast_MD4.shape[:2], rng.uniform(*self.forecast_noise), 10)
         forecast_MD4[:, :, :3] *= np.exp(noise_MD)[:, :, None]
@@ -58,15 +58,21 @@ class Setting:
 
 
 class _OnFixedBudgets(Learned):
-    """Budgets that hold all episode, between tight and easy for each domain's peak."""
+    """Budgets that hold all episode, between tight and easy for each domain's peak.
 
-    def __init__(self, simulator: Simulator, actors: Actors, rng: np.random.Generator) -> None:
+    Training gets less headroom than the gate does, since only then does it matter how a budget is spent.
+    """
+
+    def __init__(
+        self, simulator: Simulator, actors: Actors, rng: np.random.Generator, held_out: bool
+    ) -> None:
         super().__init__(simulator.fleet, actors)
         peak_D = np.array(
             [series.values[HISTORY:].max() for series in simulator.episode.traffic.series().values()]
         )
         cores_D = peak_D * simulator.rate_D * simulator.cost_D * rng.uniform(1.25, 1.6, len(peak_D))
-        urgency_D, headroom_D = rng.uniform(0, 1, len(peak_D)), rng.uniform(0.3, 0.65, len(peak_D))
+        urgency_D = rng.uniform(0, 1 if held_out else 0.1, len(peak_D))
+        headroom_D = rng.uniform(*((0.3, 0.65) if held_out else (0.2, 0.35)), len(peak_D))
         self._orders = Orders(cores_D / simulator.cluster.pool_cores, urgency_D, headroom_D, 1.0)
 
     def command(self, picture: Picture, forecast_D4: Floats, previous: Orders | None) -> Orders:
@@ -81,7 +87,7 @@ class _Env(gymnasium.Env[Observation, Action]):
     ) -> None:
         self.setting = setting
         self.shaping = 1.0
-        self.observation_space = spaces.Dict(
+        self.observation_space = spaces.Dict(  # type: ignore[assignment]
             {name: spaces.Box(-10, 10, shape) for name, shape in shapes.items()}
         )
         self.action_space = spaces.Box(-1, 1, actions)

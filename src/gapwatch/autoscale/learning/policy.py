@@ -28,7 +28,9 @@ def actor(network: "Network") -> Actor:
 
     def act(views: Mapping[str, NDArray[np.float32]]) -> NDArray[Any]:
         with torch.inference_mode():
-            return network.act({name: torch.from_numpy(view) for name, view in views.items()}).numpy()
+            return np.asarray(
+                network.act({name: torch.from_numpy(view) for name, view in views.items()}).numpy()
+            )
 
     return act
 

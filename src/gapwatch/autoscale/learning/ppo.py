@@ -55,18 +55,18 @@ class _Policy(ActorCriticPolicy):
 
     def make_features_extractor(self) -> Any:
         unchanged = nn.Identity()
-        unchanged.features_dim = 0  # type: ignore[assignment]
+        unchanged.features_dim = 0
         return unchanged
 
     def _build(self, lr_schedule: Callable[[float], float]) -> None:
         assert self.action_space.shape
-        self.mlp_extractor = _Heads(self._networks[0])  # type: ignore[assignment]
-        self.action_net, self.value_net = nn.Identity(), nn.Identity()  # type: ignore[assignment]
+        self.mlp_extractor = _Heads(self._networks[0])
+        self.action_net, self.value_net = nn.Identity(), nn.Identity()
         self.log_std = nn.Parameter(torch.full(self.action_space.shape, float(np.log(EXPLORATION))))
         self.optimizer = torch.optim.Adam(self.parameters(), lr_schedule(1), eps=1e-5)
 
 
-class _Heads(nn.Module):
+class _Heads(nn.Module):  # type: ignore[misc]
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network, self.forward_actor, self.forward_critic = network, network.act, network.judge
@@ -105,14 +105,14 @@ class _Seat:
 
 
 class _Agents(DummyVecEnv):
-    """Every agent of every simulator as one of PPO's environments. A simulator has a Soldier for each domain."""
+    """Each agent of each simulator as one of PPO's environments. A simulator has a Soldier per domain."""
 
     def __init__(self, seats: list[_Seat]) -> None:
         self.seats, self.shaping, self.gains = seats, 0.0, list[float]()
         super().__init__([lambda: seats[0].env])
         views, actions = seats[0].env.observation_space, seats[0].env.action_space.shape
         assert isinstance(views, spaces.Dict) and actions
-        self._many = len(actions) > 1
+        self._many: bool = len(actions) > 1
         self.num_envs = len(seats) * (actions[0] if self._many else 1)
         self.action_space = spaces.Box(-5, 5, actions[-1:])
         self.observation_space = spaces.Dict(

@@ -30,7 +30,7 @@ class Rows(NamedTuple):
 
 
 def trial(setting: Setting, episodes: int, stage: str = "", workers: int = 1) -> Iterator[Rows]:
-    """The rows of each episode, in order. The shadow and canary stages hand the policy less of the cluster."""
+    """Each episode's rows, in order. The shadow and canary stages hand the policy less of the cluster."""
     batches = [range(episodes)[first : first + _BATCH] for first in range(0, episodes, _BATCH)]
     workers = min(workers, len(batches), episodes * setting.minutes // _WORTH_A_WORKER)
     for batch in in_processes(partial(_batch, setting, stage), batches, workers):

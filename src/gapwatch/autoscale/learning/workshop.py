@@ -62,8 +62,8 @@ class Workshop:
             seal.replaces and source == _built_in(path.stem)
         ):
             raise InputError(
-                f"{source} differs from {path}, which was sealed when this run began. Give the same --gates as "
-                f"then, train into another --out, or copy it there and own the change with "
+                f"{source} differs from {path}, which was sealed when this run began. Give the same "
+                "--gates as then, train into another --out, or copy it there and own the change with "
                 f"`gapwatch seal --force {path}`."
             )
 
