@@ -145,4 +145,4 @@ def _keep_time(session: Session, tick_s: float, ticks: int | None, stop: threadi
 def _sample(cluster: Cluster) -> Fleet:
     """One tiny application in each domain."""
     ones_A = np.ones(len(cluster.domains), np.int64)
-    return Fleet(cluster, np.arange(len(ones_A)), 0 * ones_A, 1e-9 * ones_A, ones_A, ones_A)
+    return Fleet(cluster, np.arange(len(ones_A)), 0 * ones_A, np.full(len(ones_A), 1e-9), ones_A, ones_A)

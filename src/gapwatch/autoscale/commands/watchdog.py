@@ -40,7 +40,11 @@ def watchdog(
     api = Api(context, kubeconfig, in_cluster, writable=True)
     watched, hpas, notices = Lease(api, lease), Hpas(api, namespaces, lease), Notices()
     hpas.survey()  # a watchdog that could not do its job must say so now, and not when it is needed
-    watched.lapsed()
+    try:
+        watched.lapsed()
+    except ApiError as error:
+        if error.status != GONE:
+            raise
     log.info("Watching the Lease %s at %s.", lease, api.host)
     first, stop, due_s = watched.renewed, stop or threading.Event(), 0.0
     restored: set[str] = set()

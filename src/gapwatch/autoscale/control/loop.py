@@ -61,7 +61,7 @@ class Loop:
         self._owed = False  # whether the guardrail still has bounds to write
 
     def adopt(self, standing: Bounds, left_out_A: Bools) -> None:
-        """Go on from the bounds that really stand, which others can change, and leave out more applications."""
+        """Go on from the bounds that really stand, which others can change. Leave out these too."""
         with self._writing:
             self.written = self._allocated = standing
             self._left_out_A = self._not_canary_A | left_out_A

@@ -73,7 +73,7 @@ class Api:
         return self._call("GET", path, kind, query, None)
 
     def patch(self, path: str, kind: type[_Answer], body: dict[str, Any]) -> _Answer:
-        """A JSON merge patch. With a resourceVersion in it, it fails with CONFLICT if the object has changed."""
+        """A JSON merge patch. If it holds a resourceVersion that has passed, it fails with CONFLICT."""
         if not self.writable:
             raise RuntimeError("A write was attempted in shadow mode.")
         return self._call("PATCH", path, kind, {"fieldManager": MANAGER}, body)

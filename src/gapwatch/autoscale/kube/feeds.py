@@ -1,4 +1,4 @@
-"""Telemetry and the guardrail's pulse, from Prometheus. Whatever goes wrong is logged and reads as missing."""
+"""Telemetry and the guardrail's pulse, from Prometheus. A failure is logged and reads as missing."""
 
 import time
 from collections import defaultdict
@@ -14,6 +14,7 @@ from gapwatch.autoscale.kube.roster import Roster
 from gapwatch.autoscale.kube.settings import Settings
 from gapwatch.autoscale.plant import Pulse, Telemetry
 
+_SIZES: dict[str, By] = {"cpu_request": "workload"}
 _PODS: dict[str, By] = {"replicas": "workload", "pending": "workload", "nodes": "nothing", "age": "nothing"}
 _TRAFFIC: dict[str, By] = {
     "requests": "workload",
@@ -38,7 +39,7 @@ class Feeds:
     def check(self) -> None:
         """Refuse a query that Prometheus cannot parse. Being away is no reason not to start."""
         for prometheus, names, section in (
-            (self.prometheus, _PODS | _TRAFFIC | {"cpu_request": "workload"}, self.settings.queries),
+            (self.prometheus, _PODS | _TRAFFIC | _SIZES, self.settings.queries),
             (self._probe, _PULSE, self.settings.probe),
         ):
             for name, by in names.items():
@@ -54,7 +55,7 @@ class Feeds:
         if self._ticks % COMMANDER_TICKS and workloads <= self.requests.keys():
             return
         try:
-            found = self._ask({"cpu_request": "workload"}, {})["cpu_request"]
+            found = self._ask(_SIZES, {})["cpu_request"]
         except Unanswered as error:
             self._notices.warn("Pod sizes", error)
             return
@@ -66,7 +67,7 @@ class Feeds:
                 self.requests[name] = cores
 
     def observe(self, roster: Roster) -> Telemetry:
-        """Pods are read every tick and traffic every sixth, which is the pace the controllers were made for."""
+        """Pods are read every tick and traffic every sixth, at the pace of the simulator."""
         now_s, keys = time.time(), [hpa.workload for hpa in roster.hpas]
         due = self._ticks % COMMANDER_TICKS == 0 or not self._traffic
         self._ticks = 1 if due else self._ticks + 1

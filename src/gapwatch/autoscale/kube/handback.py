@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from gapwatch.autoscale.kube.api import ApiError
 from gapwatch.autoscale.kube.ballast import Ballast
-from gapwatch.autoscale.kube.hpas import RECORD, Hpas
+from gapwatch.autoscale.kube.hpas import UNREADABLE, Hpa, Hpas
 from gapwatch.autoscale.kube.notices import log
 
 
@@ -15,16 +15,13 @@ class Handback(Struct, frozen=True, kw_only=True):
 
 def hand_back(hpas: Hpas, ballast: Ballast | None) -> Handback:
     """Restore every owner's bounds and let the warm nodes go. Both are safe to do at any time."""
-    restored, problems = [], []
+    restored: list[Hpa] = []
+    problems: list[str] = []
     try:
         found = hpas.survey()
         restored, errors = hpas.restore(found, lambda: True)
         problems += map(str, errors)
-        problems += [
-            f"The {RECORD} of {hpa.key} is damaged or of another format. Set its bounds, and remove that annotation."
-            for hpa in found
-            if hpa.unreadable
-        ]
+        problems += [f"{hpa.key}: {UNREADABLE}." for hpa in found if hpa.unreadable]
     except ApiError as error:
         problems.append(str(error))
     for hpa in restored:

@@ -16,8 +16,9 @@ from msgspec import field
 from gapwatch.autoscale.kube.api import CONFLICT, GONE, MANAGER, THROTTLED, Api, ApiError, Wire, checked_name
 
 DOMAIN_LABEL, GROUP_LABEL, RECORD = "gapwatch/domain", "gapwatch/group", "gapwatch/bounds"
+UNREADABLE = f"its {RECORD} is damaged or of another format. Set its bounds, and remove that annotation"
 FORMAT = 1
-WORKERS = 4
+WORKERS, PAGE = 4, 500
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _FIELDS = "minReplicas", "maxReplicas"
 _TRIES = 3
@@ -53,10 +54,10 @@ class _Metadata(Wire, frozen=True):
     name: str
     uid: str
     resource_version: str
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    owner_references: list[_Owner] = []
-    managed_fields: list[_Manager] = []
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    owner_references: tuple[_Owner, ...] = ()
+    managed_fields: tuple[_Manager, ...] = ()
 
 
 class _Target(Wire, frozen=True):
@@ -186,10 +187,10 @@ class Hpas:
         """Those with our label or our record. No selector finds one whose label was just taken off."""
         found = []
         for path in list(map(_collection, self._namespaces)) or [_collection(None)]:
-            page = self._api.get(path, _Page, limit="500")
+            page = self._api.get(path, _Page, limit=str(PAGE))
             found += page.items
             while page.metadata.next:
-                page = self._api.get(path, _Page, **{"limit": "500", "continue": page.metadata.next})
+                page = self._api.get(path, _Page, **{"limit": str(PAGE), "continue": page.metadata.next})
                 found += page.items
         return [
             _read(one)

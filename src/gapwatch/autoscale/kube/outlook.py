@@ -15,7 +15,7 @@ from gapwatch.autoscale.forecasting import Forecaster, fit
 from gapwatch.autoscale.forecasting.forecaster import MOST_BYTES
 from gapwatch.autoscale.forecasting.inputs import MEMORY
 from gapwatch.autoscale.kube.notices import Notices, log
-from gapwatch.autoscale.kube.prometheus import Prometheus, Unanswered
+from gapwatch.autoscale.kube.prometheus import Prometheus, Unanswered, spread
 from gapwatch.autoscale.kube.settings import Settings
 from gapwatch.autoscale.series import DAY, LOOKAHEAD, Series
 from gapwatch.errors import InputError
@@ -114,6 +114,9 @@ class Forecasts:
                 return
             parts.append(self._prometheus.history(query, self._names, first, min(first + _CHUNK, end)))
         self._traffic_DM, self._end = np.hstack(parts)[:, -self._minutes :], end
+        # The present is up to a minute fresher than the start of its minute.
+        present = self._prometheus.ask({"requests": (query, "domain")})["requests"]
+        self._traffic_DM[:, -1] = spread(present, self._names)
 
     def _planned(self, domain: str, start: int, end: int) -> Floats:
         time_M = np.arange(start, end + LOOKAHEAD) * 60

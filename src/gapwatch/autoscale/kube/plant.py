@@ -18,7 +18,7 @@ Pen = Callable[[Sequence[tuple[Hpa, Pair]]], list[Hpa | None]]
 
 
 class KubePlant:
-    """It lasts as long as its roster's terms do. `on_write` gets each application with its old and new state."""
+    """It lasts as long as its roster's terms do. `on_write` gets each application, old and new."""
 
     def __init__(
         self,

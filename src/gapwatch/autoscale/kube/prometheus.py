@@ -59,7 +59,7 @@ class Prometheus:
         self.url = parts._replace(auth=None).url.rstrip("/")  # it is logged, so it has no password
         self.source = source
         self._headers = urllib3.make_headers(basic_auth=parts.auth and unquote(parts.auth)) | source.headers
-        self._pool = urllib3.PoolManager(maxsize=8, retries=False, ca_certs=source.ca_file)
+        self._pool = urllib3.PoolManager(maxsize=12, retries=False, ca_certs=source.ca_file)
 
     def ask(self, queries: Mapping[str, tuple[str, By]]) -> dict[str, Answer]:
         """Run named queries side by side."""

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gapwatch.autoscale.cluster import MOST_GROUPS, Cluster, Fleet
-from gapwatch.autoscale.kube.hpas import DOMAIN_LABEL, RECORD, Hpa
+from gapwatch.autoscale.kube.hpas import DOMAIN_LABEL, UNREADABLE, Hpa
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def enrol(found: Sequence[Hpa], cluster: Cluster, requests: Mapping[str, float],
 
     def objection(hpa: Hpa) -> str | None:
         if hpa.unreadable:
-            return f"its {RECORD} is damaged or of another format. Set its bounds, and remove that annotation"
+            return UNREADABLE
         if hpa.record and not hpa.held_by(lease):
             return f"it carries the bounds of the controller with the Lease {hpa.record.lease}"
         if hpa.domain not in names:

@@ -1,9 +1,11 @@
 """The journal's rows. NaN is written as null."""
 
+from collections import deque
 from collections.abc import Collection
 
 import numpy as np
 
+from gapwatch.arrays import Floats
 from gapwatch.autoscale.control.guardrail import Rung
 from gapwatch.autoscale.control.loop import Decision, Loop
 from gapwatch.autoscale.kube.hpas import Hpa
@@ -11,6 +13,8 @@ from gapwatch.autoscale.kube.plant import KubePlant
 from gapwatch.autoscale.rewards import SAFE_HEADROOM
 
 Row = dict[str, object]
+Ceilings = deque[tuple[float, Floats]]
+"""Those of the latest ticks, by time and domain."""
 
 
 def change(old: Hpa, new: Hpa, reason: str) -> Row:
@@ -41,7 +45,9 @@ def decided_change(loop: Loop, a: int, old: Hpa, new: Hpa, left_out: str | None)
     }
 
 
-def domains(loop: Loop, plant: KubePlant, decision: Decision, live: Collection[str] | None) -> list[Row]:
+def domains(
+    loop: Loop, plant: KubePlant, decision: Decision, live: Collection[str] | None, ceilings: Ceilings
+) -> list[Row]:
     """One for each domain that has applications. `live` names those we write to, and is None in shadow."""
     fleet, picture, orders, pulse = loop.fleet, loop.picture, decision.orders, plant.last_pulse
     blind_D = fleet.total_D(decision.blind_A.astype(np.float64)) / np.maximum(np.diff(fleet.first_D), 1)
@@ -55,6 +61,11 @@ def domains(loop: Loop, plant: KubePlant, decision: Decision, live: Collection[s
             picture.requested_A,
             picture.pending_A,
         )
+    )
+    # Demand is judged against the ceilings that stood when it came, and not those that were set from it.
+    ceilings.append((decision.now_s, ceiling_D))
+    then_D = next(
+        (old_D for at_s, old_D in reversed(ceilings) if at_s <= picture.measured_s), np.nan * seen_D
     )
     numbers = {
         "latency_ratio": pulse.latency_D,
@@ -79,7 +90,7 @@ def domains(loop: Loop, plant: KubePlant, decision: Decision, live: Collection[s
             "guardrail": decision.rung_D[d].name.lower(),
             "intervened": decision.rung_D[d] >= Rung.FREEZE,
             "met_slo": _at_most(pulse.latency_D[d], 1),
-            "covered": _at_most(demand_D[d] * (1 + SAFE_HEADROOM), ceiling_D[d]),
+            "covered": _at_most(demand_D[d] * (1 + SAFE_HEADROOM), then_D[d]),
             **{name: float(f"{values_D[d]:.6g}") for name, values_D in numbers.items()},
             "kept_nodes": plant.nodes,
         }
@@ -89,4 +100,4 @@ def domains(loop: Loop, plant: KubePlant, decision: Decision, live: Collection[s
 
 
 def _at_most(value: float, limit: float) -> bool | None:
-    return None if np.isnan(value) else bool(value <= limit)
+    return None if np.isnan(value + limit) else bool(value <= limit)

@@ -60,6 +60,7 @@ class Session:
         self._notices, self._skips = Notices(), Notices()
         self._owners: dict[str, Pair] = {}  # by uid
         self._yielded: dict[str, float] = {}  # by uid: until when an owner's edit stands untouched
+        self._ceilings = rows.Ceilings(maxlen=60)
         self._rung_D = [Rung.CLEAR for _ in parts.cluster.domains]
 
     def tick(self) -> None:
@@ -110,7 +111,8 @@ class Session:
                 "forecaster": parts.forecasts.model,
                 "patches_per_s": (self.changes - before) / self._settings.tick_s,
             }
-            parts.journal.add("domains", [row | shared for row in rows.domains(loop, plant, decision, live)])
+            domains = rows.domains(loop, plant, decision, live, self._ceilings)
+            parts.journal.add("domains", [row | shared for row in domains])
         if parts.ballast and parts.lease and parts.lease.held():
             parts.ballast.scale(self._live[0].nodes if self._live else 0)
 

@@ -31,8 +31,8 @@ class Queries(Section, frozen=True, kw_only=True):
 
     owners: Query = (
         "max by (namespace, pod, workload) ("
-        'label_replace(kube_pod_owner{owner_kind="ReplicaSet"}, "workload", "$1", "owner_name", "(.+)-[^-]+") or '
-        'label_replace(kube_pod_owner{owner_kind="StatefulSet"}, "workload", "$1", "owner_name", "(.+)"))'
+        'label_replace(kube_pod_owner{owner_kind="ReplicaSet"}, "workload", "$1", "owner_name", "(.+)-[^-]+")'
+        ' or label_replace(kube_pod_owner{owner_kind="StatefulSet"}, "workload", "$1", "owner_name", "(.+)"))'
     )
     requests: Query = _by_workload(f"$rate({_HTTP}_count[$window])")
     failures: Query = _by_workload(f'$rate({_HTTP}_count{{http_response_status_code=~"5.."}}[$window])')
@@ -44,7 +44,8 @@ class Queries(Section, frozen=True, kw_only=True):
     )
     cpu_request: Query = (
         "max by (namespace, workload) (sum by (namespace, pod) (max by (namespace, pod, container) "
-        '(kube_pod_container_resource_requests{resource="cpu"})) * on (namespace, pod) group_left (workload) $owners)'
+        '(kube_pod_container_resource_requests{resource="cpu"})) '
+        "* on (namespace, pod) group_left (workload) $owners)"
     )
     replicas: Query = _by_workload('max without (instance) (kube_pod_status_phase{phase=~"Pending|Running"})')
     pending: Query = _by_workload('max without (instance) (kube_pod_status_phase{phase="Pending"})')

@@ -53,8 +53,9 @@ def _run(args: argparse.Namespace) -> int:
 
 def _summary(result: "Run", **_: object) -> str:
     lines = [
-        f"Ticks: {result.ticks:,}. HPAs managed: {len(result.managed):,}. Left alone: {len(result.skipped):,}. "
-        f"Changes {'made' if result.applied else 'proposed'}: {result.changes:,}. Forecaster: {result.forecaster}.",
+        f"HPAs managed: {len(result.managed):,}. Left alone: {len(result.skipped):,}.",
+        f"Ticks: {result.ticks:,}. Changes {'made' if result.applied else 'proposed'}: {result.changes:,}.",
+        f"Forecaster: {result.forecaster}.",
         watchdog.ending(result) if result.applied else "This was shadow mode, so nothing was written.",
         f"The decisions are in {result.out}.",
     ]
