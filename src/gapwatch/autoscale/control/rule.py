@@ -28,7 +28,11 @@ class Rule:
         called_DD = fleet.cluster.calls_DD().T
         self._callers_DD = called_DD / np.maximum(called_DD.sum(axis=1, keepdims=True), 0.25)
         self._foreseen_D = np.zeros(len(high_D))  # the demand at the top of a spike that was forecast
-        self._usual = self._pool = 0.0  # cores
+        top_D = np.array([domain.tier == "P0" for domain in fleet.cluster.domains])
+        self._cover_D = 1 + np.where(top_D, knobs.p0_pool_headroom, knobs.pool_headroom)
+        # A little over the least warm reserve, so that the dead zone's leavings move no node.
+        self._warm = (WARM_POINTS[0] + 0.004) * fleet.cluster.pool_cores
+        self._usual_D, self._pool = np.zeros(len(high_D)), 0.0  # cores
         self._needs: deque[float] = deque(maxlen=round(knobs.hold_minutes))
 
     def lead_D(self, picture: Picture, minutes: float, most: float) -> Floats:
@@ -54,12 +58,10 @@ class Rule:
         lead_D = self.lead_D(picture, knobs.pod_lead_minutes, knobs.most_pod_lead)
         load_D = demand_D * (1 + knobs.slow_gain * (picture.latency_D - knobs.slow_from).clip(0, 0.3))
         soon_D = load_D * np.maximum(lift_D**knobs.event_power, lead_D) * self._favor_D
-        later_D = load_D * np.maximum(
-            lift_D, self.lead_D(picture, knobs.node_lead_minutes, knobs.most_node_lead)
-        )
-        pool = self._resize(float(demand_D.sum()), float(later_D.sum()), pool_factor)
-        # A little over the least warm reserve, so that the dead zone's leavings move no node.
-        kept = min(pool + (WARM_POINTS[0] + 0.004) * cluster.pool_cores, cluster.pool_cores)
+        ahead_D = self.lead_D(picture, knobs.node_lead_minutes, knobs.most_node_lead)
+        later_D = load_D * np.maximum(lift_D**knobs.event_buy_power, ahead_D)
+        pool = self._resize(picture, float(later_D.sum()), pool_factor)
+        kept = min(pool + self._warm, cluster.pool_cores)
 
         # Pods share the nodes that exist, so that none is left Pending behind another domain's slack.
         at_hand = min(kept, picture.nodes * cluster.nodes.cores) if picture.nodes else kept
@@ -84,15 +86,21 @@ class Rule:
             kept=kept / cluster.pool_cores,
         )
 
-    def _resize(self, demand: float, later: float, factor: float) -> float:
+    def _resize(self, picture: Picture, later: float, factor: float) -> float:
         """The cores for all budgets together. They grow at once, and shrink after a long wait."""
-        knobs = self.knobs
-        self._usual += (min(demand, 1.05 * self._usual) - self._usual) / knobs.usual_minutes
-        if not 0.5 * demand < self._usual < 2 * demand:
-            self._usual = demand
-        self._needs.append(
-            factor * max(self._usual * (1 + knobs.pool_headroom), later * (1 + knobs.buy_headroom))
+        knobs, demand_D, usual_D = self.knobs, picture.demand_D, self._usual_D
+        usual_D += (np.minimum(demand_D, (1 + knobs.usual_rise) * usual_D) - usual_D) / knobs.usual_minutes
+        if picture.revealed > 0.05 or not 0.5 * demand_D.sum() < usual_D.sum() < 2 * demand_D.sum():
+            usual_D[:] = demand_D
+        need, nodes = (
+            factor * max(usual_D @ self._cover_D, later * (1 + knobs.buy_headroom)),
+            self.fleet.cluster.nodes,
         )
+        if picture.nodes and len(self._needs):
+            # Orders cannot be taken back, and those beyond what can boot at once come no sooner.
+            batch = knobs.batches * nodes.booting_at_once
+            need = min(need, max((picture.nodes + batch) * nodes.cores - self._warm, self._pool))
+        self._needs.append(need)
         needed = max(self._needs)
         self._pool = min(max(self._pool, needed), needed * (1 + knobs.pool_band))
         return self._pool
