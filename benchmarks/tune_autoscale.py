@@ -93,7 +93,7 @@ search = CMA(
     args.spread,
     bounds=np.tile([0.0, 1.0], (len(low), 1)),
     seed=args.seed,
-    population_size=12,
+    population_size=10,
 )
 for generation in range(args.generations):
     drawn = list(sample(np.random.default_rng([args.seed, generation])))
