@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gapwatch.commands.scan import load, scan
     from gapwatch.commands.study import study
     from gapwatch.commands.verify import export_queue, verify
+    from gapwatch.commands.view import view
     from gapwatch.commands.watch import watch
     from gapwatch.findings import Audit, Event
     from gapwatch.live.monitor import Monitor
@@ -37,6 +38,7 @@ __all__ = [
     "seal",
     "study",
     "verify",
+    "view",
     "watch",
 ]
 
@@ -50,6 +52,7 @@ _HOMES = {
     "study": "commands.study",
     "export_queue": "commands.verify",
     "verify": "commands.verify",
+    "view": "commands.view",
     "watch": "commands.watch",
     "attach": "commands.attach",
     "Monitor": "live.monitor",

@@ -37,8 +37,8 @@ def _chips(features: list[str]) -> Markup:
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    made = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
@@ -48,8 +48,8 @@ def _environment() -> Environment:
         auto_reload=False,
         optimized=False,  # folding constants costs more than one rendering gains from it
     )
-    environment.filters.update(sentence=_sentence, chips=_chips, counted=count)
-    return environment
+    made.filters.update(sentence=_sentence, chips=_chips, counted=count)
+    return made
 
 
 def _styled(style: str) -> dict[str, Markup]:
@@ -61,7 +61,7 @@ def document(template: Path, **context: object) -> str:
     """Another page in the same style, from a template with a style sheet of the same name beside it."""
     sheets = _TEMPLATES / "style.css", template.with_suffix(".css")
     style = "".join(path.read_text(encoding="utf-8") for path in sheets)
-    return _environment().from_string(template.read_text(encoding="utf-8")).render(context | _styled(style))
+    return environment().from_string(template.read_text(encoding="utf-8")).render(context | _styled(style))
 
 
 def _reading(audit: Audit) -> list[tuple[str, list[wording.Sentence]]]:
@@ -110,7 +110,7 @@ def render(
         )
         if needed
     )
-    template = _environment().get_template("page.html")
+    template = environment().get_template("page.html")
     return template.render(
         audit=audit,
         run=PurePath(audit.source.path).name or audit.source.path,
