@@ -1,6 +1,6 @@
 """Measure how often a series that does not change raises an alert, and how soon a true shift does.
 
-python benchmarks/series.py --runs 400
+python benchmarks/series.py --runs 200
 """
 
 import argparse
@@ -10,16 +10,16 @@ import numpy as np
 from gapwatch.detect.series import SeriesTest
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--runs", type=int, default=400, help="for each figure")
+parser.add_argument("--runs", type=int, default=200, help="for each figure")
 parser.add_argument("--steps", type=int, default=1000, help="of a run that does not change")
 args = parser.parse_args()
 
 rng, MEMORIES, SETTLING = np.random.default_rng(0), (0, 0.5, 0.8, 0.95, 0.99), 500
 
 
-def drifting(rho, steps, draw=rng.normal):
+def drifting(rho, steps, draw=rng.normal, count=args.runs):
     """AR(1) series, one a row, whose variance is that of `draw`."""
-    x = draw(size=(SETTLING + steps, args.runs))
+    x = draw(size=(SETTLING + steps, count))
     for t in range(1, len(x)):
         x[t] = rho * x[t - 1] + (1 - rho**2) ** 0.5 * x[t]
     return x[SETTLING:].T.copy()
@@ -40,6 +40,10 @@ UNCHANGED = {
 print(f"Runs of one metric with any alert, at correlations of {MEMORIES}")
 for name, make in UNCHANGED.items():
     print(f"{name:24}", *(f"{np.mean([bool(alerts(x, 1)) for x in make(rho)]):6.1%}" for rho in MEMORIES))
+
+for rho in MEMORIES[-2:]:
+    wide = [any(alerts(x, 30) for x in drifting(rho, 300, count=30)) for _ in range(args.runs // 2)]
+    print(f"Runs of 30 metrics and 300 steps with any alert, at {rho}: {np.mean(wide):.1%}")
 
 print("A shift at step 400 of 600, in one of 10 metrics")
 for rho, size in ((0, 1), (0, 3), (0.5, 2), (0.8, 3), (0.9, 4), (0.95, 5), (0.99, 10)):

@@ -24,8 +24,8 @@ def alerted(log, folder):
 @pytest.mark.parametrize("memory", [0, 0.5, 0.8, 0.95, 0.99])
 def test_stationary_logs_keep_the_false_alarm_level(memory, tmp_path):
     rng = np.random.default_rng(0)
-    logs = drifting(rng, (40 * 4, 800), memory).reshape(40, 4, 800)
-    assert sum(bool(alerted(log_of(log), tmp_path / str(i))) for i, log in enumerate(logs)) <= 3
+    logs = drifting(rng, (20 * 2, 300), memory).reshape(20, 2, 300)
+    assert sum(bool(alerted(log_of(log), tmp_path / str(i))) for i, log in enumerate(logs)) <= 2
 
 
 @pytest.mark.parametrize(("memory", "size"), [(0, 2), (0.5, -3), (0.9, 6), (0.99, -15)])

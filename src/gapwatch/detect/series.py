@@ -17,11 +17,14 @@ MOST_BLOCKS = 256
 """When a stretch has this many blocks, they are merged in pairs."""
 FEWEST_BLOCKS = 12
 GROWTH = 32
-"""A stretch is looked at again when it has grown by one part in this many."""
+"""Once blocks are longer than a step, a stretch is looked at when it has grown by one part in this many."""
 
 SLACK = 3.5
 """Successive looks share most of their data, so each asks for this much less log evidence than its share of
 the level would. benchmarks/series.py measures the level that results."""
+
+CROWDING = 1.5
+"""Strong false evidence is less rare than an e-value's would be, so many tests count as more still."""
 
 _TICKS, _EPISODES = range(2)
 _BLOCKS = np.dtype(
@@ -140,9 +143,9 @@ def _advance(
         if not _add(ticks, mean, steps[start]):
             continue
         state.waited += 1
-        if ticks.count < FEWEST_BLOCKS or state.waited * GROWTH < ticks.count:
+        if ticks.count < FEWEST_BLOCKS or (ticks.size > 1 and state.waited * GROWTH < ticks.count):
             continue
-        needed = threshold(alpha, state.looks, 1 / tests[start]) - SLACK
+        needed = threshold(alpha, state.looks, tests[start] ** -CROWDING) - SLACK
         state.looks, state.waited = state.looks + 1, 0
         evidence, sign, earliest = _look(ticks, True)
         if evidence >= needed and state.episodes:  # each episode may have a level of its own

@@ -20,6 +20,9 @@ FEWEST_FOR_TAILS = 40
 OUTLIER_COST = 8.0
 """The log likelihood that it costs to call one huge shock luck, when the other shocks look normal."""
 
+LONGEST_WARM_UP = 0.88
+"""A series may start far from its level, as a running mean does, if it forgets that start this quickly."""
+
 _MEMORIES = np.array([0.0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.88, 0.94, 0.98, 0.995])
 """Correlations between one value and the next."""
 
@@ -64,6 +67,9 @@ def _ratio(values: Floats, memory: bool) -> tuple[float, int, int, bool]:
         fit, squares, level_norm = _whiten(series, rho, shocks)
         gain, tails = _outlier_gain(shocks, squares, (1 - rho) ** 2 / level_norm)
         unchanged = max(unchanged, fit, fit + gain)
+        if rho <= LONGEST_WARM_UP:
+            astray = shocks[0] ** 2 / (1 - (1 - rho * rho) / level_norm) / squares
+            unchanged = max(unchanged, fit + _gain(astray, n) - math.log(n) / 2)
         ahead, way, length = _best_change(shocks, rho, level_norm)
         _whiten(backwards, rho, shocks)  # a ramp that levels off is one that sets out, read backwards
         behind, way_back, length_back = _best_change(shocks, rho, level_norm)

@@ -10,6 +10,8 @@ from gapwatch.arrays import Floats
 from gapwatch.detect.alerts import Alert
 from gapwatch.jit import inline, kernel
 
+MOST_SPLITS = 16_384
+
 
 @dataclass(frozen=True, eq=False)
 class Shift:
@@ -64,9 +66,15 @@ def _score(sums: Floats, counts: Floats, start: int, split: int, stop: int, sign
 
 @kernel
 def onset_scores(sums: Floats, counts: Floats, start: int, stop: int, sign: int) -> Floats:
-    """The score of an onset at each of start + 1, ..., stop - 1."""
-    scores = np.zeros(max(stop - start - 1, 1))
-    for split in range(start + 1, stop):
+    """The score of an onset at each of start + 1, ..., stop - 1.
+
+    In a long stretch, neighbours share a score, except near the best.
+    """
+    scores, stride = np.zeros(max(stop - start - 1, 1)), 1 + (stop - start) // MOST_SPLITS
+    for split in range(start + 1, stop, stride):
+        scores[split - start - 1 :][:stride] = _score(sums, counts, start, split, stop, sign)
+    best = start + 1 + int(scores.argmax())
+    for split in range(max(best - 2 * stride, start + 1), min(best + 2 * stride, stop)):
         scores[split - start - 1] = _score(sums, counts, start, split, stop, sign)
     return scores
 

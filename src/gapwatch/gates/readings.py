@@ -39,7 +39,7 @@ def reading(
     if band.judge(*strict) is Verdict.FAIL:
         verdict, reason = Verdict.FAIL, "above the band" if value > band.max else "below the band"
     elif doubt or not band.holds(*interval):
-        verdict, reason = Verdict.UNKNOWN, doubt or "too close to call"
+        verdict, reason = Verdict.UNKNOWN, doubt or "too close to call on this much data"
     else:
         verdict, reason = Verdict.PASS, ""
     low, high = map(finite, interval)

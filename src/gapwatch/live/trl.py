@@ -13,8 +13,8 @@ from transformers import TrainerCallback
 
 from gapwatch.errors import GapwatchError
 from gapwatch.live.monitor import Monitor
+from gapwatch.readers.buffers import GROUP, TOTAL
 from gapwatch.readers.frames import from_columns
-from gapwatch.readers.trl import GROUP, TOTAL
 from gapwatch.report.text import one_line
 
 log = logging.getLogger("gapwatch")
