@@ -1,6 +1,5 @@
 """Detect a change in a series whose successive values may resemble each other. See docs/method.md."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -152,7 +151,8 @@ def _advance(
             evidence = min(evidence, _look(episodes, False)[0])
         if evidence < needed and episodes.count >= FEWEST_BLOCKS:
             evidence, sign, earliest = _look(episodes, True)
-            evidence -= math.log(2)  # for the second try
+            looks = min(state.looks, state.episodes)  # only a new episode changes what is seen here
+            needed = threshold(alpha, looks, tests[start] ** -CROWDING / 2) - SLACK  # halved for a second try
         if evidence >= needed:
             return stop, evidence, sign, earliest
     return stop, 0.0, 0, 0
