@@ -48,7 +48,7 @@ class Catalog:
         self.pool = Pool(
             self.audit, self.history, members, *claimed, partial(matching, folder / "text", len(rows))
         )
-        self.behaviors = [self.audit.events[rank - 1] for rank in members["event"]]
+        self.behaviors: list[Event] = [self.audit.events[rank - 1] for rank in members["event"]]
         self.length = self.history.length if METRIC + "length" in rows else np.full(len(rows), np.nan)
         self._pieces = pieces_of(folder / "text", self.length)
         self.search = lru_cache(SEARCHES_KEPT)(self._search)

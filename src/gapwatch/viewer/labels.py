@@ -43,6 +43,11 @@ class LabelFile:
                 self._stamp = now
             return self._listed
 
+    @property
+    def is_queue(self) -> bool:
+        """Whether the file was drawn up elsewhere, so that its unlabelled cases are work to do."""
+        return self._table.width > len(self._columns) or Label() in self._listed.values()
+
     def change(self, id_: str, verdict: str | None, note: str | None) -> None:
         """Set a verdict or a note, and leave the one that is None as it is."""
         with self._lock:
@@ -59,7 +64,7 @@ class LabelFile:
                 for name, value in cells.items()
                 if value is not None
             )
-            if table.width == len(self._columns):  # a queue, which has more, keeps its unlabelled cases
+            if not self.is_queue:
                 table = table.remove(
                     here & (pl.concat_str(label_column, note_column, ignore_nulls=True) == "")
                 )
@@ -85,7 +90,7 @@ class LabelFile:
         label = next((names[name] for name in ("label", "verified", "verdict") if name in names), "label")
         self._columns = names.get("id", "id"), label, names.get("note", "note")
         blank = pl.DataFrame(schema=dict.fromkeys(self._columns, pl.String))
-        self._table = pl.concat([table, blank], how="diagonal")
+        self._table = pl.concat([table, blank], how="diagonal").with_columns(pl.all().replace("", None))
         notes = self._table.select(self._id(), pl.col(self._columns[2]).fill_null("")).rows()
         self._listed = {
             id_: Label(checks[id_].verdict.value if id_ in checks else "", re.sub(f"^'{_FORMULA}", "", note))

@@ -13,6 +13,7 @@ from jinja2 import ChoiceLoader, Environment, FileSystemLoader
 from msgspec import Struct
 
 from gapwatch.errors import InputError
+from gapwatch.events import bits
 from gapwatch.report import charts, page, text, wording
 from gapwatch.run import METRIC, SLICE
 from gapwatch.viewer import trend
@@ -76,6 +77,13 @@ class Pages:
         self._catalog, self._run = catalog, catalog.fingerprint()
         self._events: str | None = None
         self._lock = threading.Lock()
+        labelled = [id_ for id_, label in labels.listed().items() if label.verdict]
+        if strangers := len(labelled) - len(catalog.rows_of(labelled)):
+            raise InputError(
+                f"{labels.path} has {text.count(strangers, 'label')} for ids that {catalog.folder} lacks. "
+                "Check that it is for this run, or name another file with --labels."
+            )
+        catalog.payoffs.of(bits.pack(catalog.history.has_text))  # loads the kernel ahead of the first search
 
     def catalog(self) -> Catalog:
         with self._lock:
@@ -179,7 +187,7 @@ class Pages:
     def _label_counts(self) -> str:
         counts = Counter(label.verdict for label in self.labels.listed().values())
         command = ["gapwatch", "verify", str(self._catalog.folder), "--labels", str(self.labels.path)]
-        return _region("labels", counts=counts, command=shlex.join(command))
+        return _region("labels", counts=counts, queue=self.labels.is_queue, command=shlex.join(command))
 
     def _event_list(self, catalog: Catalog) -> str:
         if self._events is None:

@@ -154,6 +154,5 @@ def arrange(catalog: Catalog, query: Query, labels: Mapping[str, Label], shown: 
     else:
         order = catalog.order(query.sort)
     kept = shown[order]
-    at = np.flatnonzero(order == catalog.row_of(query.at)) if query.at else []
-    start = int(kept[: at[0]].sum()) if len(at) else 0
+    start = int(kept[: (order == catalog.row_of(query.at)).argmax()].sum()) if query.at and len(order) else 0
     return order[kept], min(start, max(int(kept.sum()) - 1, 0))

@@ -59,7 +59,7 @@ class Server(ThreadingHTTPServer):
         TCPServer.server_bind(self)  # without HTTPServer's look-up of the host's name, which can stall
 
     def address(self, secret: str) -> str:
-        return f"http://{ADDRESS}:{self.server_address[1]}/{secret}/"
+        return "http://{}:{}/{}/".format(*self.socket.getsockname(), secret)
 
     def ticket(self) -> str:
         """An address that leads to the page once. Other users can read a browser's command line."""

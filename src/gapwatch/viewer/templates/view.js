@@ -30,9 +30,11 @@ async function ask(path, options) {
 }
 
 function fill(regions) {
+  const focused = document.activeElement;
   for (const [id, html] of Object.entries(regions)) {
     if (drawn[id] !== html) $(`#${id}`).innerHTML = drawn[id] = html;
   }
+  if (!focused.isConnected && focused.id) document.getElementById(focused.id)?.focus();
 }
 
 /** Change the state and show it. A new filter or order starts again from the top of the list. */
@@ -168,9 +170,17 @@ function nextMatch(by, block = "center") {
   if (block === "center" || depth > pane.clientHeight - 80) pane.scrollTop += depth - pane.clientHeight / 3;
 }
 
+const blank = (names) => Object.fromEntries(names.map((name) => [name, ""]));
+
 function clear() {
   const names = [...state().keys()].filter((name) => !NOT_FILTERS.includes(name));
-  return go(Object.fromEntries(["q", "id", ...names].map((name) => [name, ""])));
+  return go(blank(["q", ...names]));
+}
+
+/** The search and the events stay, to mark what matches. The filters that would hide other visits go. */
+function follow() {
+  const lifted = blank(["from", "to", "min", "max", "claim", "verdict", "label"]);
+  return go({ ...(state().has("prompt") ? { prompt: "" } : { ...lifted, prompt: openId() }), id: openId() });
 }
 
 const KEYS = {
@@ -180,7 +190,7 @@ const KEYS = {
   l: () => open(beside(all("article .cell"), 1)),
   "[": () => open($("#earlier-visit")),
   "]": () => open($("#later-visit")),
-  f: () => go({ prompt: state().has("prompt") ? "" : openId(), id: openId() }),
+  f: follow,
   p: () => $(".prompt summary")?.click(),
   n: () => nextMatch(1),
   N: () => nextMatch(-1),
@@ -196,12 +206,14 @@ const AT_ONCE = { "/": () => $("[name=q]").select(), "?": () => $("dialog").show
 
 function press(key) {
   if (key in AT_ONCE) AT_ONCE[key]();
-  else inTurn(KEYS[key]);
+  else if (key === "x" && $("main").ariaBusy === "true") clear(); // it must not wait for a long search
+  else if ($("progress").hidden) inTurn(KEYS[key]);
 }
 
 addEventListener("keydown", (event) => {
-  if (event.metaKey || (event.ctrlKey !== event.altKey && !"[]".includes(event.key)) || event.isComposing) return;
-  if ($("dialog").open) return;
+  const altGr = event.altKey && "[]".includes(event.key) && !event.metaKey; // how many keyboards type these
+  const chord = (event.metaKey || event.ctrlKey || event.altKey) && !altGr;
+  if (chord || event.isComposing || $("dialog").open) return;
   if (event.target.matches("input, select")) {
     if (event.key !== "Escape" && (event.key !== "Enter" || event.target.matches("select"))) return;
     typing?.commit();
@@ -251,6 +263,7 @@ addEventListener("input", ({ target: field }) => {
   }
 });
 addEventListener("focusout", () => (typedIn = null));
+addEventListener("beforeunload", () => $("#note")?.blur());
 addEventListener("change", ({ target }) => {
   if (target.id !== "note") return;
   const edit = { id: idOf(target.closest("article")), note: target.value };
