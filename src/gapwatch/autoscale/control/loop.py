@@ -66,11 +66,6 @@ class Loop:
             self.written = self._allocated = standing
             self._left_out_A = self._not_canary_A | left_out_A
 
-    def succeed(self, old: "Loop") -> None:
-        """Take over the guardrail and the budgets from the loop of an earlier fleet of the same cluster."""
-        self.guardrail, self.orders, self.forecast_D4 = old.guardrail, old.orders, old.forecast_D4
-        self._waited, self._nodes = old._waited, old._nodes
-
     def tick(self) -> Decision:
         if self.sense():
             self.command(self.controller.command(self.picture, self.forecast_D4, self.orders))

@@ -19,11 +19,11 @@ from gapwatch.autoscale.kube.handback import Handback, hand_back
 from gapwatch.autoscale.kube.hpas import DOMAIN_LABEL, Hpa, Hpas, Pair
 from gapwatch.autoscale.kube.journal import Journal
 from gapwatch.autoscale.kube.lease import Lease
+from gapwatch.autoscale.kube.loop import LiveLoop
 from gapwatch.autoscale.kube.notices import Notices, log
 from gapwatch.autoscale.kube.outlook import Forecasts
 from gapwatch.autoscale.kube.plant import KubePlant
 from gapwatch.autoscale.kube.roster import Roster, enrol
-from gapwatch.autoscale.kube.succession import inherit
 from gapwatch.errors import InputError
 
 _MEANINGS = {
@@ -163,7 +163,7 @@ class Session:
             return
         try:
             plant = KubePlant(roster, parts.feeds, self._write, self._on_write)
-            loop = Loop(plant, parts.controller(plant.fleet), parts.forecasts, parts.canary)
+            loop = LiveLoop(plant, parts.controller(plant.fleet), parts.forecasts, parts.canary)
         except InputError as error:
             if not self.ticks:
                 raise
@@ -176,7 +176,7 @@ class Session:
         if previous:
             places = {hpa.workload: a for a, hpa in enumerate(previous[0].hpas)}
             pairs = [(a, places[hpa.workload]) for a, hpa in enumerate(roster.hpas) if hpa.workload in places]
-            inherit(loop, previous[1], *np.array(pairs, np.int64).reshape(-1, 2).T)
+            loop.inherit(previous[1], *np.array(pairs, np.int64).reshape(-1, 2).T)
             plant.nodes, plant.last_pulse = previous[0].nodes, previous[0].last_pulse
         self._live = plant, loop
         parts.forecasts.follow(roster.workloads)
