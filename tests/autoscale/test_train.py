@@ -152,7 +152,7 @@ def test_a_failed_gate_stops_training_and_says_why(fresh, capsys):
 def test_too_few_episodes_for_the_built_in_gate_is_no_pass(fresh, capsys):
     (fresh / "gates/soldiers.toml").unlink()
     edit(fresh / "plan.toml", "soldier_updates = 2", "soldier_updates = 0")
-    edit(fresh / "plan.toml", "episodes = 10", "episodes = 2")
+    edit(fresh / "plan.toml", "episodes = 8", "episodes = 2")
     assert main([*command(fresh), "--json"]) == 3
     result = json.loads(capsys.readouterr().out)
     assert [stage["verdict"] for stage in result["stages"]] == ["pass", "unknown"]

@@ -79,6 +79,7 @@ def cluster_rows(simulator: Simulator, decisions: Sequence[Decision]) -> pl.Data
         "pending_cores": log["pending"].sum(axis=1),
         "budget_cut": np.maximum(-np.diff(share_TD, axis=0, prepend=share_TD[:1]), 0).sum(axis=1),
         "worst_latency_ratio": log["latency"].max(axis=1),
+        "latency_swing": np.abs(np.diff(log["latency"], axis=0, prepend=log["latency"][:1])).mean(axis=1),
     }
     for d, name in enumerate(simulator.cluster.names):
         columns[f"{name}_idle_budget"] = 1 - log["used"][:, d] / budget_TD[:, d]
