@@ -2,12 +2,12 @@
 
 files, jsonl, delimited, frames   bytes or objects -> raw frames, with the source's own columns
 trl, verl, tables, monitor        a format: which files, in which order -> a `Log`
+trainers/                         the same for other trainers, most as a `Format` that `dumps` reads
 trainer_state, tensorboard        the same for logged means, which `scalars` joins by step
 convert                           a raw frame -> rows of the run's table
 batches                           rows -> batches of whole steps
 
-To add a format, write a function from a path to a `Log`, or to None for a path that is not its own, and
-list it in `formats`.
+To add a format, declare a `dumps.Format` in `trainers/`, and list it in `formats`.
 """
 
 import os
@@ -19,7 +19,7 @@ import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
-from gapwatch.readers import formats, tables
+from gapwatch.readers import formats, remote, tables
 from gapwatch.readers.batches import BATCH_BYTES, in_batches, sort_by_step
 from gapwatch.readers.columns import check_roles
 from gapwatch.readers.convert import Converter
@@ -31,13 +31,15 @@ __all__ = ["read"]
 
 
 def read(data: Any, columns: Mapping[str, str] | None = None, *, batch_bytes: int = BATCH_BYTES) -> Run:
-    """Open a file, a folder, a Polars or pandas DataFrame, an Arrow table or a list of dicts.
+    """Open a file or folder, here or in a store, a Polars or pandas DataFrame, an Arrow table or dicts.
 
     `columns` maps a role to the name of the column that plays it. Input that cannot be used raises
     `InputError`, here or while the batches are read. A run has at least one row.
     """
     chosen = check_roles(columns or {})
     if isinstance(data, str | os.PathLike):
+        if url := remote.url_of(data):
+            return remote.read(url, lambda copy: read(copy, chosen, batch_bytes=batch_bytes))
         source = Source(path=os.fspath(data), format="")
         log = _open(Path(data).expanduser(), chosen, source)
     else:

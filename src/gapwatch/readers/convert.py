@@ -11,6 +11,7 @@ from gapwatch.findings import Source
 from gapwatch.readers import columns, values
 from gapwatch.readers.log import note, skip
 from gapwatch.readers.messages import texts
+from gapwatch.readers.templates import own_turns
 from gapwatch.run import METRIC, SCHEMA, SLICE
 
 KEY = "key"
@@ -97,6 +98,8 @@ class Converter:
         for role in ("response", "prompt", "reasoning", "tools"):
             if role in names:
                 given = texts(raw[names[role]], role)
+                if given.keys() == {"response"}:  # flat text, since messages give more
+                    given["response"] = own_turns(given["response"], self._source)
                 made |= {k: text.fill_null(made[k]) if k in made else text for k, text in given.items()}
         if "reward" in self._roles and columns.has_text(self._roles):
             scored = made["reward"].count() if "reward" in made else 0

@@ -13,12 +13,13 @@ import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
-from gapwatch.readers import columns
+from gapwatch.readers import columns, values
 from gapwatch.readers.log import skip
-from gapwatch.readers.values import THOUSANDS
 
 RECORD_LIMIT_BYTES = 256_000_000
 _LARGE_BYTES = 4_000_000
+_DECIMAL = r"^(\s*[-+−]?(?:\d*|\d{1,3}(?:\s\d{3})+)),(\d+(?:[eE][-+]?\d+)?\s*)$"
+_QUOTED_DECIMAL = re.compile(rb'"[-+]?\d*,\d')
 
 
 class Header(NamedTuple):
@@ -35,11 +36,16 @@ def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) 
     blocks = chain([b"".join(first.split(b"\n", header.lines)[header.lines :])], blocks)
     del first
     floats: set[str] | None = None
+    commas = False
     for block in _whole_records(path, blocks, header, source):
         frame = _parse_floats(block, header, floats) if floats else None
         if frame is None:
             frame = _parse(path, block, header, only)
-            if only is None and header.separator == "," and len(block) > _LARGE_BYTES:
+            if not commas and (header.separator != "," or _QUOTED_DECIMAL.search(block)):
+                commas = _has_decimal_commas(frame, header.separator)
+            if commas:
+                frame = _with_decimal_points(path, frame)
+            elif only is None and header.separator == "," and len(block) > _LARGE_BYTES:
                 floats = _measurements(frame) if floats is None else floats & _measurements(frame)
         if frame.height:
             yield frame
@@ -149,20 +155,34 @@ def _parse(path: Path, block: bytes, header: Header, only: str | None) -> pl.Dat
         ) from None
     if frame.select((pl.first().fill_null("").str.strip_chars() == "").any()).item():
         frame = frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
-    if header.separator != ",":
-        frame = _with_decimal_points(path, frame, header.separator)
     return frame
 
 
-def _with_decimal_points(path: Path, frame: pl.DataFrame, separator: str) -> pl.DataFrame:
-    """Spreadsheets that separate cells with semicolons or tabs may write 0,5 for 0.5."""
+def _decimal_columns(frame: pl.DataFrame) -> list[str]:
+    """The columns of numbers in which some cell is written as 0,5. A response can be "1,5" too, and stays."""
+    texts = {name for role in columns.TEXT_ROLES for name in columns.NAMES[role]}
+    names = []
+    for column in frame:
+        if columns.plain(column.name) not in texts and (commas := column.str.contains(_DECIMAL)).any():
+            found, strays = values.numbers(column.filter(~commas))
+            if commas.sum() + found.count() >= strays:
+                names.append(column.name)
+    return names
+
+
+def _has_decimal_commas(frame: pl.DataFrame, separator: str) -> bool:
+    """Spreadsheets in many countries write 0,5 for 0.5. Without semicolons, 1,200 alone does not show it."""
+    found = [frame[name] for name in _decimal_columns(frame)]
+    if separator == ";" or not found:
+        return bool(found)
+    sure = any((c.str.contains(_DECIMAL) & ~c.str.contains(values.THOUSANDS)).any() for c in found)
+    # Beside decimal points, a cell such as "0,1" is a list.
+    points = (c.str.contains(r"^-?(0\.\d+|\d+\.(\d\d?|\d{4,}))$").mean() for c in frame)
+    return sure and not (separator == "," and any(share > 0.5 for share in points))  # type: ignore[operator]
+
+
+def _with_decimal_points(path: Path, frame: pl.DataFrame) -> pl.DataFrame:
     cell = pl.all()
-    comma = cell.str.contains(r"^\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*$")
-    sure = comma if separator == ";" else comma & ~cell.str.contains(THOUSANDS)
-    # Most of a column must agree, since a response can be "1,5" too.
-    names = [c.name for c in frame.select(sure.any() & (comma.sum() * 4 > (cell != "").sum())) if c.item()]
-    if not names:
-        return frame
     numeric = cell.filter(cell != "").str.contains(r"^-?[\d.,]+$").mean() > 0.5
     for column in frame.select(numeric & cell.str.contains(r"^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$").any()):
         if column.item():
@@ -171,7 +191,7 @@ def _with_decimal_points(path: Path, frame: pl.DataFrame, separator: str) -> pl.
                 "ambiguous. Save it without thousands separators."
             )
     return frame.with_columns(
-        pl.col(names).str.replace(r"^(\s*[-+]?\d+),(\d+([eE][-+]?\d+)?\s*)$", "${1}.${2}")
+        frame[name].str.replace(_DECIMAL, "${1}.${2}") for name in _decimal_columns(frame)
     )
 
 

@@ -7,15 +7,16 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.readers import delimited, jsonl
-from gapwatch.readers.frames import CHUNK_BYTES, in_slices, unnest
+from gapwatch.readers.frames import CHUNK_BYTES, in_slices, parse_json, unnest
 from gapwatch.readers.log import note, skip
 
 KINDS = {
@@ -30,6 +31,7 @@ KINDS = {
 EVENTS = re.compile(r".*\.tfevents\..*(?<!\.gz)(?<!\.profile-empty)")
 PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".bin"}
 NEVER_UNPICKLED = "gapwatch never opens a pickle, because loading one can run code. Save the rows as JSONL."
+EXPORTS = "docs/inputs.md has a few lines that export the rollouts of slime and of OpenRLHF."
 
 
 class DamagedFile(InputError):
@@ -67,6 +69,56 @@ def read_blocks(path: Path, source: Source, size: int = CHUNK_BYTES) -> Iterator
     """A text file, gzipped or not, in blocks of whole lines."""
     with _opened(path) as stream:
         yield from _blocks(path, stream, source, size)
+
+
+def read_start(path: Path) -> bytes:
+    """A file's first bytes, to tell its format by. Empty if it cannot be read, which its reader will say."""
+    try:
+        with _opened(path) as stream:
+            return stream.read(4096)
+    except InputError:
+        return b""
+
+
+def read_records(path: Path, source: Source, shape: Any = dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The rows of one JSONL or Parquet file of many, as dicts."""
+    if KINDS[suffix(path)] == "parquet":
+        for frame in read_or_skip(path, source):
+            yield from frame.iter_rows(named=True)
+        return
+    try:
+        for block in read_blocks(path, source):
+            yield from jsonl.parse_lines(block, source, shape=shape)
+    except DamagedFile:
+        skip(source, "damaged or unfinished files")
+
+
+def first_record(path: Path) -> dict[str, Any]:
+    """Empty if there is none. For Parquet, it holds the names of the columns and no values."""
+    kind, tally = KINDS.get(suffix(path)), Source(path="", format="")
+    try:
+        if kind == "parquet" and path.suffix != ".gz":
+            return dict.fromkeys(pl.scan_parquet(path.absolute(), glob=False).collect_schema())
+        if kind in ("jsonl", "json") and not re.match(rb"\W*\[", read_start(path)):
+            blocks = islice(read_blocks(path, tally, 4096), 3)
+            return next((record for block in blocks for record in jsonl.parse_lines(block, tally)), {})
+    except (InputError, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        pass
+    return {}
+
+
+def read_document(path: Path) -> Any:
+    """A file that holds one JSON value."""
+    with _opened(path) as stream:
+        document = stream.read(jsonl.ARRAY_LIMIT_BYTES + 1)
+    if len(document) > jsonl.ARRAY_LIMIT_BYTES:
+        raise InputError(f"{path}: a JSON document over 500 MB is too large. Save its rows as JSONL.")
+    try:
+        return parse_json(document)
+    except ValueError as error:
+        raise DamagedFile(
+            f"{path}: not valid JSON ({error}). Wait for its writer, or copy it again."
+        ) from None
 
 
 @contextmanager

@@ -1,20 +1,22 @@
 """What file names and times say about a run."""
 
+import math
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
-from gapwatch.readers.files import EVENTS, KINDS, NEVER_UNPICKLED, PICKLES, suffix
+from gapwatch.readers.files import EVENTS, EXPORTS, KINDS, NEVER_UNPICKLED, PICKLES, suffix
 from gapwatch.readers.log import note, skip
 
 _FORMATS = (
-    "gapwatch reads trainer_state.json, TensorBoard event files, and Parquet, JSONL, CSV and TSV files, "
-    "gzipped or not"
+    "gapwatch reads Parquet, JSONL, CSV and TSV files, gzipped or not, Inspect logs, W&B tables, "
+    "trainer_state.json and TensorBoard event files"
 )
+_DOCUMENT = re.compile(r"trainer_state\.json|.*\.eval|.*\.table\.json|\d{4}-\d\d-\d\dT.*_.*\.json")
 _STEP = re.compile(r"(?<![a-z])(?:global_?)?(?:step|iteration|iter)[-_= ]?(\d{1,18})(?!\d)", re.I)
 _SHARD = re.compile(
     r"\d+-of-\d+|(?<![a-z])(?:part|shard|rank|chunk|worker|proc|process|node|gpu)[-_= ]?\d+|[0-9a-f-]{32,}",
@@ -31,8 +33,8 @@ def find_files(path: Path) -> list[Path]:
         raise InputError(f"{path}: there is no such file or folder. Check the path.")
     if not path.is_dir():
         if suffix(path) in PICKLES:
-            raise InputError(f"{path}: {NEVER_UNPICKLED}")
-        if not (suffix(path) in KINDS or EVENTS.fullmatch(path.name)) or not path.is_file():
+            raise InputError(f"{path}: {NEVER_UNPICKLED} {EXPORTS}")
+        if not (suffix(path) in KINDS or is_log(path)) or not path.is_file():
             raise InputError(f"{path}: {_FORMATS}, and tells them by extension. Rename or convert the file.")
         return [path]
     files, pickles = [], False
@@ -42,21 +44,26 @@ def find_files(path: Path) -> list[Path]:
                 raise InputError(f"{path}: this is a gapwatch audit. Give the path of the trainer's logs.")
             folders.clear()
             continue
-        folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-        found = [Path(folder, name) for name in names if not name.startswith(".")]
-        files += [file for file in found if _is_log(file)]
+        folders[:] = [name for name in folders if not (is_hidden(name) or name.startswith("__"))]
+        found = [Path(folder, name) for name in names if not is_hidden(name)]
+        files += [file for file in found if is_log(file)]
         pickles = pickles or any(suffix(file) in PICKLES for file in found)
     if not files:
         raise InputError(
             f"{path}: the folder holds no logs. {_FORMATS}. TRL writes them with log_completions=True, and "
-            f"verl with trainer.rollout_data_dir.{f' {NEVER_UNPICKLED}' if pickles else ''}"
+            "verl with trainer.rollout_data_dir. docs/inputs.md has the settings of other trainers."
+            + (f" {NEVER_UNPICKLED} {EXPORTS}" if pickles else "")
         )
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
 
 
-def _is_log(file: Path) -> bool:
+def is_log(file: Path) -> bool:
     table = KINDS.get(suffix(file), "json") != "json"
-    return table or file.name == "trainer_state.json" or bool(EVENTS.fullmatch(file.name))
+    return table or bool(_DOCUMENT.fullmatch(file.name) or EVENTS.fullmatch(file.name))
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") and name != ".art"  # where ART keeps its runs
 
 
 def one_run(folders: Iterable[Path], source: Source) -> Path:
@@ -68,6 +75,35 @@ def one_run(folders: Iterable[Path], source: Source) -> Path:
             f"{', '.join(map(str, distinct[:3]))}. Give the path of one."
         )
     return distinct[0]
+
+
+def last_launches(first_steps: Mapping[Path, int], name: str | None, source: Source) -> dict[Path, float]:
+    """For each folder of a run, the step at which a later one took over.
+
+    Some trainers make a folder, called `name`, at each launch. Such folders are one run if each begins at a
+    later step than the one before, as a resume does.
+    """
+    folders, starts = list(first_steps), list(first_steps.values())
+    resumed = (
+        name is not None
+        and all(re.fullmatch(name, folder.name) and folder.parent == folders[0].parent for folder in folders)
+        and all(before < after for before, after in pairwise(starts))
+    )
+    if not resumed:
+        one_run(folders, source)
+    elif len(folders) > 1:
+        note(source, f"Read {', '.join(folder.name for folder in folders)} as one run that was resumed.")
+    return dict(zip(folders, [*starts[1:], math.inf], strict=True))
+
+
+def step_in(name: str) -> int | None:
+    """The last checkpoint that a path or a model's name mentions.
+
+    >>> step_in("runs/step_1/checkpoint-200"), step_in("Qwen3-8B")
+    (200, None)
+    """
+    found = re.findall(r"(?i)(?<![a-z])(?:checkpoint|ckpt|step|iteration|iter)[-_=]?(\d{1,18})(?!\d)", name)
+    return int(found[-1]) if found else None
 
 
 def _raise_at(root: Path) -> Callable[[OSError], None]:

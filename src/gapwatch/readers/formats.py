@@ -9,22 +9,25 @@ import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
-from gapwatch.readers import columns, monitor, tables, trainer_state, trl
-from gapwatch.readers.files import EVENTS, KINDS, read_file, suffix
+from gapwatch.readers import columns, dumps, monitor, tables, trainer_state, trl
+from gapwatch.readers.files import EVENTS, KINDS, read_file, read_start, suffix
 from gapwatch.readers.folders import is_evaluation, one_run
 from gapwatch.readers.frames import JSON
 from gapwatch.readers.log import Log, note, scratch, skip
+from gapwatch.readers.trainers import areal, art, inspect, nemo, skyrl, swift, tinker, verifiers, wandb
 
+_DUMPS = (*verifiers.FORMATS, nemo.FORMAT, skyrl.FORMAT, areal.FORMAT, art.FORMAT, tinker.FORMAT)
 _NAMES = {
     "sb3 monitor": re.compile(r".*monitor\.csv(\.gz)?", re.I),
     "sb3 progress": re.compile(r"progress\.csv(\.gz)?", re.I),
-    "metrics.jsonl": re.compile(r"metrics\.jsonl(\.gz)?", re.I),
+    "metrics.jsonl": re.compile(r"(metrics|history|logging)\.jsonl(\.gz)?", re.I),
     "trainer state": re.compile(r"trainer_state\.json", re.I),
     "tensorboard": EVENTS,
 }
 _MARKS = {
     "sb3 monitor": ("csv", re.compile(rb'(?m)^\W*#\{.*t_start"')),
     "sb3 progress": ("csv", re.compile(rb"time/total_timesteps")),
+    "metrics.jsonl": ("jsonl", re.compile(rb'^\W*step": ?\d+, ?"data": ?\{|"global_step/max_steps":')),
     "trainer state": ("json", re.compile(rb'^[^[]*"log_history"\s*:')),
 }
 
@@ -32,6 +35,42 @@ _MARKS = {
 def open_log(root: Path, files: Sequence[Path], chosen: Mapping[str, str], source: Source) -> Log:
     if log := trl.open_log(files, chosen, source):
         return log
+    if (batched := swift.find(files)) and (log := swift.open_log(batched, chosen, source)):
+        return log
+    dumped = [(form, places) for form in _DUMPS if (places := dumps.find(form, files))]
+    for form, places in dumped:
+        if not all(place.evaluation for place in places):
+            return dumps.open_log(form, places, chosen, source)
+
+    # Evaluations and a tracker's samples give way to any table of training rollouts.
+    logs, samples = list(filter(inspect.is_log, files)), list(filter(wandb.is_table, files))
+    taken = {*logs, *samples, *(file for _, places in dumped for some in places.values() for file in some)}
+    rest = [file for file in files if file not in taken and (len(files) == 1 or not _is_stray(file))]
+    if taken and not tables.has_rollouts(
+        root, [file for file in rest if suffix(file) in KINDS], chosen, source
+    ):
+        if samples and (log := wandb.open_log(samples, chosen, source)):
+            return log
+        if dumped:
+            return dumps.open_log(*dumped[0], chosen, source)
+        if logs:
+            return inspect.open_log(logs, chosen, source)
+    elif taken:
+        skip(source, "files of evaluations or a tracker's tables", len(taken))
+    if not rest:
+        raise InputError(
+            f"{source.path}: no file here is a whole log with responses. If a table holds them, name their "
+            "column with --column response=NAME."
+        )
+    return _open_tables(root, rest, chosen, source)
+
+
+def _is_stray(file: Path) -> bool:
+    """Whether a file was listed only because it is named like one of Inspect's."""
+    return suffix(file) == ".json" and file.name != "trainer_state.json"
+
+
+def _open_tables(root: Path, files: Sequence[Path], chosen: Mapping[str, str], source: Source) -> Log:
     found: defaultdict[str | None, list[Path]] = defaultdict(list)
     for file in files:
         found[_format(file, alone=len(files) == 1)].append(file)
@@ -56,8 +95,7 @@ def _format(file: Path, *, alone: bool) -> str | None:
     kind = next((kind for kind, name in _NAMES.items() if name.fullmatch(file.name)), None)
     if kind or not alone:
         return kind
-    with file.open("rb") as stream:
-        start = stream.read(4096)
+    start = read_start(file)
     return next(
         (k for k, (of, mark) in _MARKS.items() if of == KINDS[suffix(file)] and mark.search(start)), None
     )
@@ -87,7 +125,7 @@ def _open(kind: str, files: list[Path], root: Path, chosen: Mapping[str, str], s
     one_run((file.parent for file in training), source)
     tally = scratch(source)
     flat = ~pl.selectors.by_dtype(JSON)
-    frames = [frame.select(flat) for frame in read_file(training[0], tally)]
+    frames = [_as_entries(frame.select(flat)) for frame in read_file(training[0], tally)]
     log = from_entries(pl.concat(frames, how="diagonal_relaxed"), chosen, source) if frames else None
     if log:
         for what, count in tally.skipped.items():
@@ -95,3 +133,15 @@ def _open(kind: str, files: list[Path], root: Path, chosen: Mapping[str, str], s
         if others := [str(file.relative_to(root)) for file in files if file != training[0]]:
             note(source, f"Left out, as not the training run: {columns.listing(others, 5)}.")
     return log
+
+
+def _as_entries(frame: pl.DataFrame) -> pl.DataFrame:
+    """verl nests its values under `data`. ms-swift logs its step as "10/500", and ends with a summary."""
+    if all(name == "step" or name.startswith("data.") for name in frame.columns) and "data.step" not in frame:
+        return frame.rename(lambda name: name.removeprefix("data."))
+    if frame.schema.get(progress := "global_step/max_steps") == pl.String:
+        frame = frame.filter(pl.col("train_runtime").is_null()) if "train_runtime" in frame else frame
+        step = pl.col(progress).str.extract(r"^(\d+)/")
+        clocks = pl.selectors.by_name("percentage", "elapsed_time", "remaining_time", require_all=False)
+        return frame.with_columns(step=step).filter(step.is_not_null()).drop(progress, clocks)
+    return frame

@@ -26,14 +26,17 @@ def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) 
         return
     del first
     for block in blocks:
-        if records := _records(block, source, only):
+        if records := parse_lines(block, source, only):
             yield from_records(records)
 
 
-def _records(block: bytes, source: Source, only: str | None) -> list[dict[str, Any]]:
+def parse_lines(
+    block: bytes, source: Source, only: str | None = None, shape: Any = dict[str, Any]
+) -> list[dict[str, Any]]:
+    """The lines that hold an object. With `only`, or a TypedDict for `shape`, other keys may be left out."""
     try:
         if only is None or "." in only:
-            return msgspec.json.Decoder(dict[str, Any]).decode_lines(block)
+            return msgspec.json.Decoder(shape).decode_lines(block)
         row = msgspec.defstruct("Row", [("value", Any, None)], rename={"value": only})
         return [{only: found.value} for found in msgspec.json.Decoder(row).decode_lines(block)]  # type: ignore[attr-defined]
     except (ValueError, RecursionError):

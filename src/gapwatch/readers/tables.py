@@ -37,11 +37,11 @@ def from_memory(data: Any, chosen: Mapping[str, str], source: Source) -> Log:
     if not frame.height:
         raise nothing_read(source)
     sample = next(in_slices(frame.slice))
-    roles = _roles(sample, chosen, source, lambda: [])
+    roles = find_roles(sample, chosen, source, lambda: [])
     unsorted = None
     if "step" in roles:
-        steps = _steps(in_slices(frame.slice), roles["step"])
-        unsorted = _unsorted(steps, roles, source)
+        steps = steps_of(in_slices(frame.slice), roles["step"])
+        unsorted = unsorted_steps(steps, roles, source)
     elif "time" in roles and not columns.has_text(roles):
         return in_time_order(lambda *_: in_slices(frame.slice), roles, source)
     return _log(in_slices(frame.slice), sample, roles, source, frame.height, unsorted)
@@ -70,7 +70,9 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
     files = {file: step for one in series for file, step in one.files.items()}
     sample = series[0].sample
     source.format = KINDS[suffix(next(iter(files)))]
-    roles = _roles(sample, chosen, source, lambda: (f for file in files for f in read(file, scratch(source))))
+    roles = find_roles(
+        sample, chosen, source, lambda: (f for file in files for f in read(file, scratch(source)))
+    )
 
     named = root.is_dir() and None not in files.values()
     if "step" not in roles and (named or (None not in files.values() and columns.has_text(roles))):
@@ -87,7 +89,7 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
             order = drop_abandoned(order, source)
     elif "step" in roles:
         step = roles["step"]
-        steps = {file: _steps(read(file, scratch(source), only=step), step) for file in files}
+        steps = {file: steps_of(read(file, scratch(source), only=step), step) for file in files}
         _refuse_overlap({s.name: pl.concat(steps[file] for file in s.files) for s in series}, series, source)
         ranked = sorted(filter(len, steps.values()), key=lambda found: found[0])
         if all(before[-1] <= after[0] for before, after in pairwise(ranked)):
@@ -95,7 +97,7 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
         every = pl.concat(steps[file] for file in order)
         if len(files) == 1 and "episode" not in roles:
             resumes = resume_steps(every)
-        rows, unsorted = len(every), None if resumes else _unsorted(every, roles, source)
+        rows, unsorted = len(every), None if resumes else unsorted_steps(every, roles, source)
     elif "time" in roles and not columns.has_text(roles):
         return in_time_order(
             lambda tally, only: (f for file in files for f in read(file, tally, only=only)), roles, source
@@ -188,7 +190,7 @@ def _named_by_step(series: Sequence[_Series], roles: Mapping[str, str], source: 
     for one in series:
         files = list(one.files)
         for file in {files[0], files[len(files) // 2], files[-1]}:
-            steps = _steps(read_or_skip(file, scratch(source), only=roles["step"]), roles["step"])
+            steps = steps_of(read_or_skip(file, scratch(source), only=roles["step"]), roles["step"])
             if (steps != one.files[file]).any():
                 return False
     return True
@@ -207,7 +209,7 @@ def _refuse_overlap(steps: Mapping[str, pl.Series], series: Sequence[_Series], s
             )
 
 
-def _roles(
+def find_roles(
     sample: pl.DataFrame,
     chosen: Mapping[str, str],
     source: Source,
@@ -247,7 +249,7 @@ def _has_prose(sample: pl.DataFrame) -> bool:
     )
 
 
-def _steps(frames: Iterable[pl.DataFrame], name: str) -> pl.Series:
+def steps_of(frames: Iterable[pl.DataFrame], name: str) -> pl.Series:
     found = [pl.Series("step", dtype=pl.Int64)]
     for frame in frames:
         if (column := columns.find(name, frame.columns)) is not None:
@@ -255,7 +257,7 @@ def _steps(frames: Iterable[pl.DataFrame], name: str) -> pl.Series:
     return pl.concat(found, rechunk=True)
 
 
-def _unsorted(steps: pl.Series, roles: Mapping[str, str], source: Source) -> pl.Series | None:
+def unsorted_steps(steps: pl.Series, roles: Mapping[str, str], source: Source) -> pl.Series | None:
     if not len(steps):
         raise InputError(
             f"{source.path}: the column {roles['step']!r} holds no whole numbers, so it cannot be the step. "

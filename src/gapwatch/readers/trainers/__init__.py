@@ -1,0 +1,1 @@
+"""One module for each trainer whose logs are more than a plain table."""
