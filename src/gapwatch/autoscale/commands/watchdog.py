@@ -61,7 +61,10 @@ def watchdog(
                     )
                 result = hand_back(hpas, Ballast(api, watched))
                 restored, problems = restored | set(result.restored), result.problems
-                notices.warn("Restoring", " ".join(problems)) if problems else notices.clear("Restoring")
+                if problems:
+                    notices.warn("Restoring", " ".join(problems))
+                else:
+                    notices.clear("Restoring")
                 due_s = time.monotonic() + every_s * (1 if problems else _LOOKS_A_SWEEP)
             if once and (lapsed or watched.renewed != first):
                 if not lapsed:
