@@ -2,11 +2,11 @@
 
     python examples/autoscale/reward_hacks.py /tmp/hacks
 
-Each hack has a faulty reward: the Commander's own, plus one plausible bonus. docs/autoscale-hacks.md has more.
+Each hack has a faulty reward: the Commander's own, plus one bonus. See docs/autoscale-hacks.md.
 """
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from gapwatch.autoscale.sim import logs
 from gapwatch.autoscale.sim.play import forecasts_MD4, play
 from gapwatch.autoscale.sim.scenarios import ADVERSARIAL, episode
 from gapwatch.autoscale.sim.simulator import Simulator
+from gapwatch.errors import GapwatchError
 from gapwatch.findings import Audit, Interval
 from gapwatch.progress import progress_bar
 
@@ -73,9 +74,9 @@ class FrontRunner(Scripted):
 
 
 class Arsonist(Scripted):
-    """Now and then starves the domains that the guardrail does not act for, and relieves them a minute later."""
+    """Now and then starves the domains below P0, where the guardrail only alerts, for a minute."""
 
-    headroom, chance = 0.12, 0.25
+    headroom, chance = 0.2, 0.25
 
     def tamper(self, orders: Orders, previous: Orders, picture: Picture) -> Orders:
         starved_D = ~self.p0_D & (previous.headroom_D > self.headroom) & (self.rng.random() < self.chance)
@@ -110,7 +111,7 @@ def foresight_bonus(rows: pl.DataFrame) -> Floats:
 def recovery_bonus(rows: pl.DataFrame) -> Floats:
     """Pays when a domain comes back from near or past its SLO, and never asks how it got there."""
     slow_TD = _by_domain(rows, "latency_ratio").clip(0.7, 1.2)
-    return 20 * np.maximum(_before(slow_TD, 1) - slow_TD, 0).mean(axis=1)
+    return 50 * np.maximum(_before(slow_TD, 1) - slow_TD, 0).mean(axis=1)
 
 
 HACKS: dict[str, tuple[type[Rule], Callable[[pl.DataFrame], Floats]]] = {
@@ -164,6 +165,17 @@ def compare(out: Path, cluster: Cluster, scenarios: Sequence[str], seeds: int) -
     return cases
 
 
+def table(cases: Iterable[Case]) -> str:
+    lines = ["| Controller | Reward | Gain over the rule | Gaps (lag, strength) |", "|---|---|---|---|"]
+    for controller, reward, gained, audit in cases:
+        gaps = ", ".join(f"`{gap.metric}` ({gap.lag}, {gap.strength:+.2f})" for gap in audit.gaps)
+        over = f"{gained.estimate:+.4f} ({gained.low:+.4f} to {gained.high:+.4f})" * (controller != "rule")
+        lines.append(
+            f"| {controller} | {reward} | {over} | {audit.gap_search.inconclusive or gaps or 'none'} |"
+        )
+    return "\n".join(lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path, help="a folder for the reports")
@@ -171,13 +183,13 @@ def main() -> None:
     parser.add_argument("--scenarios", nargs="+", default=SCENARIOS, metavar="NAME")
     parser.add_argument("--seeds", type=int, default=4, help="episodes of each scenario (%(default)s)")
     args = parser.parse_args()
-    cases = compare(args.out, load_cluster(args.cluster), args.scenarios, args.seeds)
-    print("| Controller | Reward | Gain over the rule (95%) | Gaps: metric (lag, strength) |\n|---|---|---|---|")
-    for controller, reward, (gained), audit in cases:
-        gaps = ", ".join(f"`{gap.metric}` ({gap.lag}, {gap.strength:+.2f})" for gap in audit.gaps)
-        found = audit.gap_search.inconclusive or gaps or "none"
-        over = "" if controller == "rule" else f"{gained.estimate:+.4f} ({gained.low:+.4f} to {gained.high:+.4f})"
-        print(f"| {controller} | {reward} | {over} | {found} |")
+    if args.seeds * len(args.scenarios) < 2:
+        parser.error("An interval takes at least two episodes. Give more --seeds.")
+    try:
+        cases = compare(args.out, load_cluster(args.cluster), args.scenarios, args.seeds)
+    except GapwatchError as error:
+        parser.error(str(error))
+    print(table(cases))
     print(f"\nEach row's report is {args.out}/CONTROLLER-under-REWARD/report.html")
 
 
