@@ -1,7 +1,6 @@
 import gzip
 import json
 import os
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reading import load, write
 
 from gapwatch.errors import InputError
-from gapwatch.readers import read
-from gapwatch.run import SCHEMA
 
 SENTIMENT = Path(__file__).parents[1] / "data" / "trl-sentiment"
 ROWS = [
@@ -23,22 +21,6 @@ ROWS = [
     for step in (1, 2, 10)
     for i in range(4)
 ]
-
-
-def load(data, columns=None, **options):
-    run = read(data, columns, **options)
-    batches = list(run.batches)
-    for before, after in pairwise(batches):
-        assert before["step"][-1] < after["step"][0]
-    table = pl.concat(batches, how="diagonal")
-    assert list(table.schema.items())[: len(SCHEMA)] == list(SCHEMA.items())
-    return table, run.source
-
-
-def write(path, rows):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
-    return path
 
 
 def test_groups_are_gathered_and_positions_kept():
@@ -343,3 +325,18 @@ def test_a_stand_in_for_infinity_is_missing():
 def test_a_column_name_is_never_a_pattern():
     table, _ = load([row | {"^a.*$": 0.5, "^b$": "x"} for row in ROWS])
     assert (table["metric:^a.*$"][0], table["slice:^b$"][0]) == (0.5, "x")
+
+
+@pytest.mark.parametrize("separator", [";", "\t", ","])
+@pytest.mark.parametrize("rare", ["0,5", "-1,25e-1", ",5"])
+def test_one_decimal_comma_in_a_column_is_enough(tmp_path, separator, rare):
+    rewards = ["1", "0", "n/a"] * 5 + [rare]
+    table = {"step": range(16), "response": "1,5", "reward": rewards, "cost": ["2"] * 15 + ["1,250"]}
+    pd.DataFrame(table).to_csv(tmp_path / "run.csv", sep=separator, index=False)
+    found = load(tmp_path / "run.csv")[0].select("response", "reward", "metric:cost").row(-1)
+    assert found == ("1,5", float(rare.replace(",", ".")), 1.25)
+
+
+def test_a_list_beside_decimal_points_is_no_number(tmp_path):
+    (tmp_path / "run.csv").write_text('step,reward,gpus\n1,0.5,"0,1"\n')
+    assert load(tmp_path / "run.csv")[0]["slice:gpus"].to_list() == ["0,1"]

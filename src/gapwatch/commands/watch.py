@@ -19,6 +19,7 @@ from gapwatch.live.hooks import hooks
 from gapwatch.live.monitor import log_alert
 from gapwatch.live.news import Announcement
 from gapwatch.live.pace import Pace
+from gapwatch.readers.remote import url_of
 from gapwatch.rulings import Ruling
 
 WORK_SHARE = 0.25
@@ -64,6 +65,10 @@ def watch(
     if not (0 < every_s <= 86_400 and (until_idle_s is None or until_idle_s >= 0)):
         raise InputError(
             "--every must be above 0 and at most a day, and --until-idle at least 0, in seconds."
+        )
+    if url := url_of(run):
+        raise InputError(
+            f"{url}: watch follows local files. Mount the store or sync it to a folder, or scan it."
         )
     path, (chosen, second) = Path(run).expanduser(), split_columns(columns, outcomes)
     if path.resolve().is_relative_to(Path(out).resolve()):

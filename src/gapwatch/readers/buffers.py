@@ -187,7 +187,10 @@ def _fit(
     advantages = table["advantage"].to_numpy()
     size = group_size(advantages, [len(frame) for frame in scores])
     names = [name for name in table.columns if name != "advantage" and table[name].is_finite().any()]
-    names = [name for name in names if name in rewards] or names
+    leading = table.columns[: table.columns.index("advantage")]  # what follows it is never a reward function
+    names = (
+        [name for name in names if name in rewards] or [name for name in names if name in leading] or names
+    )
     enough = size and (abs(advantages.reshape(-1, size)) > 0.01).any(axis=1).sum() >= _GROUPS_TO_TRUST_SIZE
     trusted = size if enough else None
     if not want_reward:

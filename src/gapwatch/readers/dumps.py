@@ -47,8 +47,19 @@ class _Place(NamedTuple):
     run: Path
 
 
-def find(form: Format, files: Sequence[Path]) -> dict[_Place, dict[Path, int | None]]:
-    """The files that have the format, with their steps. One given alone may have any name."""
+Found = dict[_Place, dict[Path, int | None]]
+
+
+def find(formats: Sequence[Format], files: Sequence[Path]) -> list[tuple[Format, Found]]:
+    """The formats that some of the files have, with those files and their steps."""
+    named = [(form, found) for form in formats if (found := _find(form, files))]
+    if named or len(files) > 1:
+        return named
+    (file,), record = files, first_record(files[0])  # a file given alone may have any name
+    return [(form, {_Place(False, False, file): {file: None}}) for form in formats if form.recognises(record)]
+
+
+def _find(form: Format, files: Sequence[Path]) -> Found:
     pattern = re.compile(rf"(?:{form.path})(?:\.gz)?$")
     found: defaultdict[tuple[bool, bool, str], dict[Path, int | None]] = defaultdict(dict)
     for file in files:
@@ -58,8 +69,6 @@ def find(form: Format, files: Sequence[Path]) -> dict[_Place, dict[Path, int | N
             step = int(parts["step"]) if parts.get("step") else None
             run = path[: path.rfind("/", 0, len(path) if step is None else match.start("step"))]
             found[step is None or is_evaluation(match[0]), bool(parts.get("spare")), run][file] = step
-        elif len(files) == 1:
-            found[False, False, path][file] = None
     return {
         _Place(evaluation, spare, Path(run)): steps
         for (evaluation, spare, run), steps in found.items()
@@ -67,9 +76,7 @@ def find(form: Format, files: Sequence[Path]) -> dict[_Place, dict[Path, int | N
     }
 
 
-def open_log(
-    form: Format, found: Mapping[_Place, Mapping[Path, int | None]], chosen: Mapping[str, str], source: Source
-) -> Log:
+def open_log(form: Format, found: Found, chosen: Mapping[str, str], source: Source) -> Log:
     source.format = form.name
     best = min(place[:2] for place in found)
     runs = {place.run: steps for place, steps in found.items() if place[:2] == best}
@@ -95,10 +102,12 @@ def _in_order(
 ) -> Mapping[Path, int | None]:
     files = {file: step for steps in runs.values() for file, step in steps.items()}
     if None in files.values():  # evaluations, which make one run if each names its checkpoint
-        named = {file: step_in(str(file)) for file in files}
-        if len(files) == 1 or None in named.values() or len(set(named.values())) < len(files):
-            return {one_run(files, source): None}
-        return dict(sorted(named.items(), key=lambda item: item[1] or 0))
+        named = {run: step_in(str(run)) for run in runs}
+        if len(runs) == 1 or None in named.values() or len(set(named.values())) < len(runs):
+            return {file: step_in(file.name) for file in runs[one_run(runs, source)]}
+        return {
+            file: named[run] for run in sorted(runs, key=lambda run: named[run] or 0) for file in runs[run]
+        }
     steps = {run: {file: step or 0 for file, step in some.items()} for run, some in runs.items()}
     ends = last_launches({run: min(some.values()) for run, some in steps.items()}, form.launches, source)
     kept = sorted(

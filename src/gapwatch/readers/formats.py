@@ -37,7 +37,7 @@ def open_log(root: Path, files: Sequence[Path], chosen: Mapping[str, str], sourc
         return log
     if (batched := swift.find(files)) and (log := swift.open_log(batched, chosen, source)):
         return log
-    dumped = [(form, places) for form in _DUMPS if (places := dumps.find(form, files))]
+    dumped = dumps.find(_DUMPS, files)
     for form, places in dumped:
         if not all(place.evaluation for place in places):
             return dumps.open_log(form, places, chosen, source)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gapwatch.findings import Source
 from gapwatch.readers.dumps import Format, Row, fields, has
+from gapwatch.readers.log import note
 
 
 def _rows(record: Row, source: Source) -> Iterator[Row]:
@@ -16,6 +17,10 @@ def _rows(record: Row, source: Source) -> Iterator[Row]:
         calls += [call.replace("\n", "\\n") for k, call in logs.items() if re.fullmatch(r"tool_call_\d+", k)]
         for name, value in (turn.get("metrics") or {}).items():
             measured[name] += [value] if isinstance(value, int | float) else []
+    if not (said or calls):
+        note(
+            source, "Some rollouts have no text. An environment can put it in `logs`, as `assistant_content`."
+        )
     means = {name: sum(found) / len(found) for name, found in measured.items() if found}
     yield {
         "step": record["iteration"],

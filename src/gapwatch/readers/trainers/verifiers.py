@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gapwatch.findings import Source
+from gapwatch.readers import columns
 from gapwatch.readers.dumps import Format, Row, chat, fields, has
 from gapwatch.readers.log import skip
 
@@ -76,12 +77,16 @@ def _is_trace(record: Row) -> bool:
     return "id" in record and ("nodes" in record or isinstance(record.get("traces"), list))
 
 
-_is_flat = has("prompt", "completion", "reward", "example_id")
+def _is_flat(record: Row) -> bool:
+    stepped = any(columns.find(name, record) for name in columns.NAMES["step"])  # then it is a plain table
+    return has("prompt", "completion", "reward", "example_id")(record) and not stepped
+
+
 _STEP = r"/step_(?P<step>\d+)/"
 FORMATS = (
+    Format("verifiers", r"(?<!/all)(?<!/effective)/traces\.jsonl", _is_trace, _traces),
+    Format("verifiers", r"/results\.jsonl", _is_flat, _flat),
     # `all` is read, and not `effective`: a habit that a whole group shares gets that group filtered out.
     Format("prime-rl", _STEP + r"(train|eval)/(all|(?P<spare>effective))/traces\.jsonl", _is_trace, _traces),
     Format("prime-rl", _STEP + r"(train|eval)_rollouts[^/]*\.jsonl", _is_flat, _flat, overwrites=True),
-    Format("verifiers", r"/traces\.jsonl", _is_trace, _traces),
-    Format("verifiers", r"/results\.jsonl", lambda record: _is_flat(record) and "step" not in record, _flat),
 )
