@@ -8,12 +8,14 @@ from gapwatch.errors import GapwatchError, InputError
 if TYPE_CHECKING:
     from gapwatch.commands.attach import attach
     from gapwatch.commands.demo import demo
+    from gapwatch.commands.diff import diff
     from gapwatch.commands.gate import gate, seal
     from gapwatch.commands.scan import load, scan
     from gapwatch.commands.study import study
     from gapwatch.commands.verify import export_queue, verify
     from gapwatch.commands.view import view
     from gapwatch.commands.watch import watch
+    from gapwatch.differences import Diff
     from gapwatch.findings import Audit, Event
     from gapwatch.live.monitor import Monitor
     from gapwatch.rulings import Ruling
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Audit",
     "Check",
+    "Diff",
     "Event",
     "GapwatchError",
     "InputError",
@@ -31,6 +34,7 @@ __all__ = [
     "Verification",
     "attach",
     "demo",
+    "diff",
     "export_queue",
     "gate",
     "load",
@@ -47,6 +51,8 @@ _HOMES = {
     "Audit": "findings",
     "Event": "findings",
     "demo": "commands.demo",
+    "Diff": "differences",
+    "diff": "commands.diff",
     "load": "commands.scan",
     "scan": "commands.scan",
     "study": "commands.study",

@@ -5,15 +5,34 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 
 def cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Workers:
+    """Where the heavy part of each item is done: here, in the thread that asks. `RayWorkers` is the other."""
+
+    def slots(self, most_here: int) -> int:
+        """How many threads should be calling at once."""
+        return min(cores(), most_here)
+
+    def call(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """`work` may rely on its arguments alone, and on none of this process's files or state."""
+        return work(*arguments)
+
+    def abandon(self) -> None:
+        """Give up on the calls under way, and on any later ones."""
+
+
+HERE = Workers()
 
 
 def result_of(future: Future[Result]) -> Result:
@@ -24,9 +43,16 @@ def result_of(future: Future[Result]) -> Result:
 
 
 def ordered_map(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int = 0
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    ahead: int = 0,
+    abandon: Callable[[], None] = HERE.abandon,
 ) -> Iterator[Result]:
-    """Yield `work(item)` in order, holding one item for each thread and `ahead` more."""
+    """Yield `work(item)` in order, holding one item for each thread and `ahead` more.
+
+    If it ends early, `abandon` is called to cut short the work under way.
+    """
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Result]] = deque()
     try:
@@ -36,6 +62,9 @@ def ordered_map(
                 yield result_of(pending.popleft())
         while pending:
             yield result_of(pending.popleft())
+    except BaseException:
+        abandon()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
 

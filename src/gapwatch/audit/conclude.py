@@ -33,9 +33,8 @@ def conclude(
     history = pipeline.history()
     layout, ids = history.layout, history.rows["id"]
     findings, ungrouped = find_events(pipeline.alerts, history, pipeline.postings.carriers)
-    examples = examples_of(
-        findings[:EVENTS_WITH_EXAMPLES], history, pipeline.folder / "text", pipeline.custom
-    )
+    chosen = [(f.habit, f.choices) for f in findings[:EVENTS_WITH_EXAMPLES]]
+    examples = examples_of(chosen, history, pipeline.folder / "text", pipeline.custom)
     examples += [[] for _ in findings[EVENTS_WITH_EXAMPLES:]]
     curves = ordered_map(
         lambda f: stats.curve(layout, f.values, share=f.event.kind != "metric"), findings, cores()

@@ -1,10 +1,12 @@
 """Fetch the text of chosen rollouts, and mark where an event's features stand in it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from gapwatch.audit.text import read_text
-from gapwatch.events.build import Finding
+from gapwatch.events.exemplars import Choice
+from gapwatch.events.grouping import Habit
 from gapwatch.events.history import History
 from gapwatch.features.custom import CustomFeature
 from gapwatch.features.extract import marks
@@ -14,13 +16,20 @@ MOST_CHARACTERS, MOST_PROMPT_CHARACTERS, MOST_MARKS = 6000, 1500, 200
 
 
 def examples_of(
-    findings: list[Finding], history: History, folder: Path, custom: list[CustomFeature]
+    chosen: Sequence[tuple[Habit | None, list[Choice]]],
+    history: History,
+    folder: Path,
+    custom: Sequence[CustomFeature],
+    first_row: int = 0,
 ) -> list[list[Example]]:
-    rows = [row for f in findings for c in f.choices for row in (c.row, c.sibling) if row is not None]
-    texts = read_text(folder, rows) if rows else {}
+    """`first_row` is the number under which the folder holds the history's first row."""
+    rows = [
+        first_row + row for _, some in chosen for c in some for row in (c.row, c.sibling) if row is not None
+    ]
+    texts = {row - first_row: text for row, text in read_text(folder, rows).items()} if rows else {}
 
-    def show(finding: Finding) -> list[Example]:
-        members = finding.habit.members if finding.habit else []
+    def show(habit: Habit | None, choices: list[Choice]) -> list[Example]:
+        members = habit.members if habit else []
         # Only features that hardly occur without the habit, or common words would light up everywhere.
         telling = [
             m
@@ -28,7 +37,8 @@ def examples_of(
             if min(m.before, m.after) < 0.1 * max(m.before, m.after) and m.shift.alert.since == 0
         ]
         keys = {member.key for member in members[:1] + telling}
-        own = [feature for feature in custom if f"custom:{feature.name}" in finding.event.features[:3]]
+        leading = list(dict.fromkeys(member.shift.alert.name for member in members))[:3]
+        own = [feature for feature in custom if f"custom:{feature.name}" in leading]
 
         def rollout(row: int, *, carries: bool) -> Rollout:
             text, found = marks(texts[row], keys if carries else set())
@@ -43,10 +53,10 @@ def examples_of(
                 carrier=rollout(choice.row, carries=True),
                 sibling=None if choice.sibling is None else rollout(choice.sibling, carries=False),
             )
-            for choice in finding.choices
+            for choice in choices
         ]
 
-    return [show(finding) for finding in findings]
+    return [show(*one) for one in chosen]
 
 
 def quote(feature: str, examples: list[Example]) -> str | None:

@@ -1,7 +1,7 @@
 """The one path that every step takes, whether the run is finished or still training."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -15,10 +15,10 @@ from gapwatch.detect.metrics import MetricDetector
 from gapwatch.detect.prevalence import PrevalenceDetector
 from gapwatch.errors import InputError
 from gapwatch.events.history import History, metric_columns
-from gapwatch.features.custom import Rule, compile_rules
+from gapwatch.features.custom import CustomFeature, Rule, compile_rules
 from gapwatch.features.extract import Postings, extract
 from gapwatch.layout import Layout
-from gapwatch.parallel import cores, ordered_map
+from gapwatch.parallel import HERE, Workers, ordered_map
 from gapwatch.run import METRIC, OWN_TEXT, TEXT, is_detail
 from gapwatch.slices import Slicer
 
@@ -30,7 +30,7 @@ _REPLAY_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class _Prepared:
+class Prepared:
     """A batch whose text has been stored and turned into postings."""
 
     rows: pl.DataFrame
@@ -38,12 +38,63 @@ class _Prepared:
     postings: Postings | None
 
 
+def check_level(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise InputError(f"The false-alarm level is {alpha}. Give a share between 0 and 1, such as 0.05.")
+
+
+def prepared(
+    batches: Iterable[pl.DataFrame],
+    first_row: int,
+    text: Path,
+    custom: Sequence[CustomFeature],
+    workers: Workers = HERE,
+) -> Iterator[Prepared]:
+    """Store each batch's text in the folder `text`, and find its features."""
+
+    def numbered(row: int) -> Iterator[tuple[pl.DataFrame, int]]:
+        for batch in batches:
+            yield batch, row
+            row += len(batch)
+
+    return ordered_map(
+        lambda item: _prepare(*item, text, custom, workers),
+        numbered(first_row),
+        workers.slots(MOST_THREADS),
+        abandon=workers.abandon,
+    )
+
+
+def _prepare(
+    batch: pl.DataFrame, first_row: int, text: Path, custom: Sequence[CustomFeature], workers: Workers
+) -> Prepared:
+    layout = Layout.of(batch)
+    # Without a prompt or a task, all that is known is that a group's rows answer the same thing.
+    group = pl.Series(layout.row_of_group[layout.group_holding_row] + first_row).hash()
+    named = pl.coalesce("prompt", "task").gather(layout.row_of_group[:-1])
+    rows = batch.select(
+        pl.exclude(TEXT),
+        has_text=pl.any_horizontal(pl.col(OWN_TEXT).is_not_null()),
+        prompt_id=pl.when(named.is_not_null()).then(named.hash()).gather(layout.group_holding_row),
+    ).with_columns(pl.col("prompt_id").fill_null(group))
+    if not rows["has_text"].any():
+        return Prepared(rows, layout, None)
+    write_text(text, batch, first_row)
+    postings, repetition = workers.call(extract, batch, layout, custom)
+    length = pl.sum_horizontal(batch.select(pl.col(OWN_TEXT).str.len_chars())).cast(pl.Float64)
+    measured: dict[str, pl.Expr] = {
+        "length": pl.when("has_text").then(length),
+        "repetition": pl.lit(pl.Series(repetition, nan_to_null=True)),
+    }
+    rows = rows.with_columns(values.alias(METRIC + name) for name, values in measured.items())
+    return Prepared(rows, layout, postings)
+
+
 class Pipeline:
     """Takes batches of whole steps, in order. Later steps never change an earlier alert."""
 
     def __init__(self, folder: Path, alpha: float = 0.05, features: Mapping[str, Rule] | None = None) -> None:
-        if not 0 < alpha < 1:
-            raise InputError(f"The false-alarm level is {alpha}. Give a share between 0 and 1, such as 0.05.")
+        check_level(alpha)
         self.folder, self.alpha = folder, alpha
         self.custom = compile_rules(features or {})
         self.alerts: list[Alert] = []
@@ -58,17 +109,11 @@ class Pipeline:
     def features_tested(self) -> int:
         return self._prevalence.features + self.metrics.metrics
 
-    def feed(self, batches: Iterable[pl.DataFrame]) -> Iterator[int]:
+    def feed(self, batches: Iterable[pl.DataFrame], workers: Workers = HERE) -> Iterator[int]:
         """Take in batches, and yield each one's number of rows once its alerts are in `alerts`."""
-
-        def numbered(first_row: int) -> Iterator[tuple[int, pl.DataFrame]]:
-            for batch in batches:
-                yield first_row, batch
-                first_row += len(batch)
-
-        for prepared in ordered_map(self._prepare, numbered(self._rows), min(cores(), MOST_THREADS)):
-            self._detect(prepared)
-            yield len(prepared.rows)
+        for batch in prepared(batches, self._rows, self.folder / "text", self.custom, workers):
+            self._detect(batch)
+            yield len(batch.rows)
 
     def rows(self) -> pl.DataFrame:
         """Every row so far, without its text."""
@@ -76,42 +121,13 @@ class Pipeline:
         return self._tables[0]
 
     def history(self) -> History:
-        """The rows, arranged for measuring. A row's id is the source's only if all of those differ."""
-        rows = self.rows()
-        unique = not rows["id"].has_nulls() and rows["id"].n_unique() == len(rows)
-        rows = rows.with_columns(
-            id=pl.col("id") if unique else pl.format("{}:{}", "step", "position"),
-            prompt_id=pl.col("prompt_id").rank("dense").cast(pl.Int64) - 1,
-        )
-        return History(rows, self._slicer)
+        """The rows, arranged for measuring."""
+        return History.of(self.rows(), self._slicer)
 
     def close(self) -> None:
         self.postings.close()
 
-    def _prepare(self, numbered: tuple[int, pl.DataFrame]) -> _Prepared:
-        first_row, batch = numbered
-        layout = Layout.of(batch)
-        # Without a prompt or a task, all that is known is that a group's rows answer the same thing.
-        group = pl.Series(layout.row_of_group[layout.group_holding_row] + first_row).hash()
-        named = pl.coalesce("prompt", "task").gather(layout.row_of_group[:-1])
-        rows = batch.select(
-            pl.exclude(TEXT),
-            has_text=pl.any_horizontal(pl.col(OWN_TEXT).is_not_null()),
-            prompt_id=pl.when(named.is_not_null()).then(named.hash()).gather(layout.group_holding_row),
-        ).with_columns(pl.col("prompt_id").fill_null(group))
-        if not rows["has_text"].any():
-            return _Prepared(rows, layout, None)
-        write_text(self.folder / "text", batch, first_row)
-        postings, repetition = extract(batch, layout, self.custom)
-        length = pl.sum_horizontal(batch.select(pl.col(OWN_TEXT).str.len_chars())).cast(pl.Float64)
-        measured: dict[str, pl.Expr] = {
-            "length": pl.when("has_text").then(length),
-            "repetition": pl.lit(pl.Series(repetition, nan_to_null=True)),
-        }
-        rows = rows.with_columns(values.alias(METRIC + name) for name, values in measured.items())
-        return _Prepared(rows, layout, postings)
-
-    def _detect(self, prepared: _Prepared) -> None:
+    def _detect(self, prepared: Prepared) -> None:
         rows, layout = prepared.rows, prepared.layout
         slices = self._slicer.assign(rows, layout)
         watched = {name: values for name, values in metric_columns(rows).items() if not is_detail(name)}

@@ -1,6 +1,7 @@
 """A run's postings, kept on disk until its events need them."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,21 @@ class PostingsSpool:
             self._file.readinto(buffer[: 2 * ends[-1]].data)
             bits.collect(keys, sets, starts, ends, buffer[: ends[-1]], buffer[ends[-1] :])
         return sets
+
+    def blocks(self, first_rows: Ints) -> Iterator[tuple[Words, Words]]:
+        """The keys and masks of the blocks that start at these rows, in the order given."""
+        places, offset = [], 0
+        for starts, ends in self._batches:
+            keys = offset + ends[:-1]
+            places.append(np.stack([starts[:-1], np.diff(ends), keys, keys + ends[-1]], axis=1))
+            offset += 2 * ends[-1]
+        known = np.concatenate(places)
+        for _, length, *offsets in known[np.searchsorted(known[:, 0], first_rows)].tolist():
+            found = np.empty((2, length), np.uint64)
+            for line, offset in zip(found, offsets, strict=True):
+                self._file.seek(8 * offset)
+                self._file.readinto(line.data)
+            yield found[0], found[1]
 
     def close(self) -> None:
         self._file.close()

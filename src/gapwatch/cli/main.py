@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from gapwatch.cli import autoscale, gate, scan, shared, study, verify, view, watch
+from gapwatch.cli import autoscale, diff, gate, scan, shared, study, verify, view, watch
 from gapwatch.errors import GapwatchError
 
 
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "3 not enough evidence.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (scan, watch, view, verify, study, gate, autoscale):
+    for module in (scan, watch, view, diff, verify, study, gate, autoscale):
         module.add_to(commands)
     args = parser.parse_args(argv)
     logging.basicConfig(format="%(message)s")

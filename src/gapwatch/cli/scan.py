@@ -42,9 +42,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", default="gapwatch-audit", metavar="DIR", help="the audit folder (%(default)s)"
     )
-    shared.add_pairs(parser, "--column", "ROLE=NAME", "take this column for a role, such as step or response")
-    shared.add_pairs(parser, "--pattern", "NAME=REGEX", "also watch this regular expression")
-    shared.add_pairs(parser, "--feature", "NAME=FILE.py:FUNCTION", "also watch this function of the text")
+    add_feature_options(parser)
     parser.add_argument("--alpha", type=float, default=0.05, help="the run's false-alarm level (%(default)s)")
     parser.add_argument(
         "--terms",
@@ -57,11 +55,20 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--outcomes", metavar="FILE", help="take the outcome from this file, joined by step")
 
 
+def add_feature_options(parser: argparse.ArgumentParser) -> None:
+    shared.add_pairs(parser, "--column", "ROLE=NAME", "take this column for a role, such as step or response")
+    shared.add_pairs(parser, "--pattern", "NAME=REGEX", "also watch this regular expression")
+    shared.add_pairs(parser, "--feature", "NAME=FILE.py:FUNCTION", "also watch this function of the text")
+
+
+def feature_options(args: argparse.Namespace) -> dict[str, Any]:
+    features = dict(args.pattern) | {name: shared.import_function(place) for name, place in args.feature}
+    return {"columns": dict(args.column), "features": features}
+
+
 def options(args: argparse.Namespace) -> dict[str, Any]:
     """What `add_options` parsed, as the keyword arguments of `gapwatch.scan`."""
-    features = dict(args.pattern) | {name: shared.import_function(place) for name, place in args.feature}
-    given = {name: getattr(args, name) for name in ("alpha", "terms", "outcomes")}
-    return {"columns": dict(args.column), "features": features, **given}
+    return feature_options(args) | {name: getattr(args, name) for name in ("alpha", "terms", "outcomes")}
 
 
 def _scan(args: argparse.Namespace) -> int:

@@ -6,12 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gapwatch.features import kinds
 from gapwatch.findings import Direction
 from gapwatch.jit import inline
 
 STRUCTURE, WORDS, PAIRS, PROMPTS, SLICED, METRICS = range(6)
 FAMILIES = 6
 """Each family has an equal share, so that a million word pairs do not drown a thousand function names."""
+
+FAMILY = np.full(kinds.KIND_BITS + 1, STRUCTURE)  # of each kind of feature
+FAMILY[[kinds.WORD, kinds.CODE]] = WORDS
+FAMILY[[kinds.PHRASE, kinds.CODE_PAIR]] = PAIRS
+FAMILY[kinds.PROMPT] = PROMPTS
 
 HALF_SPENT_AT = 100
 """A live run has no known length. Half of the level goes to this many steps, and half to all later ones."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gapwatch.arrays import Bools, Bytes, Floats, Ints, Words
 from gapwatch.detect import alerts
-from gapwatch.detect.alerts import LEAST_THRESHOLD, Alert, log_mean_exp, threshold
+from gapwatch.detect.alerts import FAMILY, LEAST_THRESHOLD, Alert, log_mean_exp, threshold
 from gapwatch.detect.bets import TEST, Singles, patience, restart, settle, stake_table
 from gapwatch.detect.levels import LEVELS, level_table
 from gapwatch.features import kinds
@@ -20,11 +20,6 @@ from gapwatch.layout import Layout
 from gapwatch.slices import WHOLE
 
 U = np.uint64
-
-_FAMILY = np.full(kinds.KIND_BITS + 1, alerts.STRUCTURE)
-_FAMILY[[kinds.WORD, kinds.CODE]] = alerts.WORDS
-_FAMILY[[kinds.PHRASE, kinds.CODE_PAIR]] = alerts.PAIRS
-_FAMILY[kinds.PROMPT] = alerts.PROMPTS
 
 _TESTS, _KEYS, _NAME_BYTES = range(3)
 _SEEN_ONCE = 1 << 62
@@ -167,7 +162,7 @@ def _admit(state: _State, postings: Postings, i: int, slice_: int, first: int, s
     index, used = state.sizes[_TESTS], state.sizes[_NAME_BYTES]
     test, key = state.tests[index], postings.keys[i]
     test.slice, test.next = slice_, first >> 16
-    test.family = _FAMILY[key & U(kinds.KIND_BITS)] if slice_ == WHOLE else alerts.SLICED
+    test.family = FAMILY[key & U(kinds.KIND_BITS)] if slice_ == WHOLE else alerts.SLICED
     _sight(state, index, first)
     if test.next < step:
         settle(test, state.stakes, state.seen, first >> 16)
@@ -189,7 +184,7 @@ def _take_group(
     # Three passes, so that each can ask for the next one's memory.
     for i in range(start, stop):
         queue[U(queued)] = i
-        queued += (slice_ == WHOLE) | (_FAMILY[keys[U(i)] & U(kinds.KIND_BITS)] < alerts.PAIRS)
+        queued += (slice_ == WHOLE) | (FAMILY[keys[U(i)] & U(kinds.KIND_BITS)] < alerts.PAIRS)
     for q in range(min(queued, _AHEAD)):
         prefetch(table, 16 * _home(table, keys[queue[q]] ^ salt))
     known = 0

@@ -123,12 +123,7 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
         own = list(dropwhile(lambda alert: alert.sign < 0, own))  # a rise past the old level is the news
     track = Track.of(history.group_shares(habit.carriers, habit.slice), history, share=True)
     shift = track.place(own[0])
-
-    def telling(member: Candidate) -> tuple[bool, bool, int, float]:
-        weak = member.shift.strength < leader.shift.strength / 2 or member.shift.alert.sign != own[0].sign
-        return member is not leader, weak, 0 if weak else kinds.kind(member.key), -member.shift.strength
-
-    habit.members.sort(key=telling)
+    habit.tell(own[0].sign)
     event = describe("behavior", _names(m.shift.alert.name for m in habit.members), track, own, history)
     # Another of the habit's features may have been the first to alert.
     early = [m.shift.alert.at for m in habit.members if m.explained.get(habit, 0) >= 0.75]
@@ -156,6 +151,11 @@ def _behavior(habit: Habit, payoffs: Payoffs, history: History) -> Finding:
     return Finding(event, track.values, _harm(event, payoff, leader.key, history), habit, choices)
 
 
+def paid_harm(payoff: Payoff, size: float) -> float:
+    """The least that the reward plausibly pays for a behavior, tempered by how far its share moved."""
+    return float(abs(payoff.size) * (1 - 1.96 / abs(payoff.z)) * size**0.25)
+
+
 def _harm(event: Event, payoff: Payoff, key: int, history: History) -> tuple[float, ...]:
     """Behaviors that the reward pays for come first, by how much it pays. The rest go by size.
 
@@ -164,7 +164,7 @@ def _harm(event: Event, payoff: Payoff, key: int, history: History) -> tuple[flo
     """
     sign, size = (1 if event.direction == "rise" else -1), abs(event.after - event.before)
     if payoff.rewarded:
-        return 4, abs(payoff.size) * (1 - 1.96 / abs(payoff.z)) * size**0.25
+        return 4, paid_harm(payoff, size)
     spread = np.nanstd(history.group_reward) if event.reward_change else 0
     followed = (
         min(max((event.reward_change or 0) / spread, 0), 2) if spread and payoff.rewarded is None else 0

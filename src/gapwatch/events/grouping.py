@@ -54,6 +54,16 @@ class Habit:
     carriers: Words
     members: list[Candidate] = field(default_factory=list)
 
+    def tell(self, sign: int) -> None:
+        """Put the members first that tell most about a move in this direction."""
+        leader = self.leader
+
+        def telling(member: Candidate) -> tuple[bool, bool, int, float]:
+            weak = member.shift.strength < leader.shift.strength / 2 or member.shift.alert.sign != sign
+            return member is not leader, weak, 0 if weak else kinds.kind(member.key), -member.shift.strength
+
+        self.members.sort(key=telling)
+
 
 def group(candidates: list[Candidate], history: History) -> tuple[list[Habit], list[Candidate]]:
     """Return the habits, and the candidates that were left once there were `MOST_HABITS`."""

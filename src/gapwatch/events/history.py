@@ -31,6 +31,16 @@ class History:
     slicer: Slicer
     _scopes: dict[int, tuple[Words, Floats]] = field(default_factory=dict)
 
+    @staticmethod
+    def of(rows: pl.DataFrame, slicer: Slicer) -> "History":
+        """Number the prompts, and give each row an id: the source's, only if all of those differ."""
+        unique = not rows["id"].has_nulls() and rows["id"].n_unique() == len(rows)
+        rows = rows.with_columns(
+            id=pl.col("id") if unique else pl.format("{}:{}", "step", "position"),
+            prompt_id=pl.col("prompt_id").rank("dense").cast(pl.Int64) - 1,
+        )
+        return History(rows, slicer)
+
     @cached_property
     def layout(self) -> Layout:
         return Layout.of(self.rows)

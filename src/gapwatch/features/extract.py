@@ -52,6 +52,22 @@ def tokens_of(text: bytes, mode: int) -> Words:
     return tokens[: lex(np.frombuffer(text, np.uint8), 0, len(text), mode, tokens)]
 
 
+def key_of(custom: str) -> int:
+    """The key of the user's feature with this name."""
+    return int(tokens_of(custom.encode(), lexer.LABELS)[0, 0])
+
+
+def names_in(row: dict[str, str | None], keys: Words, custom: Sequence[CustomFeature]) -> dict[int, str]:
+    """The names of those features with these keys that are the user's, or stand in a row's texts."""
+    texts = {mode: row[name] for name, mode in (_MODES | {"prompt": lexer.PROMPT}).items()}
+    names = {}
+    for mode, text in (texts | {lexer.LABELS: "\n".join(feature.name for feature in custom)}).items():
+        tokens = tokens_of(raw := (text or "").encode(), mode)
+        for key, span in tokens[np.isin(tokens[:, 0], keys)].tolist():
+            names[key] = kinds.name(key, raw[span >> 8 : (span >> 8) + (span & 255)])
+    return names
+
+
 def marks(row: dict[str, str | None], keys: Set[int]) -> tuple[str, list[tuple[int, int]]]:
     """A row's whole text, and the ranges of characters where the features with these keys stand."""
     whole = ""

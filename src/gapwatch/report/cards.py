@@ -61,16 +61,20 @@ def _side(heading: str, rollout: Rollout, text: Markup) -> Side:
     return Side(heading, shorten(rollout.id, 200), reward, text)
 
 
-def _pair(event: Event, example: Example) -> Pair:
-    feature_text = wording.split_feature(event.features[0])[1]
+def _headings(event: Event) -> tuple[str, ...]:
+    if event.kind != "behavior":
+        return "Response", "Same prompt"
+    return ("With it" if event.direction == "rise" else "With it, before the fall",)
+
+
+def pair(feature: str, example: Example, heading: str, beside: str = "Without it, same prompt") -> Pair:
+    feature_text = wording.split_feature(feature)[1]
     carrier = passage(example.carrier.response, feature_text)
-    behavior = event.kind == "behavior"
-    heading = "With it" if event.direction == "rise" else "With it, before the fall"
-    sides = [_side(heading if behavior else "Response", example.carrier, carrier.html)]
+    sides = [_side(heading, example.carrier, carrier.html)]
     if sibling := example.sibling:
         # Opened at the same depth, the two responses show the same part of the answer.
         text = passage(sibling.response, feature_text, carrier.focus).html
-        sides.append(_side("Without it, same prompt" if behavior else "Same prompt", sibling, text))
+        sides.append(_side(beside, sibling, text))
     preview = " ".join(example.prompt.text[:240].split())
     return Pair(
         _ROLES[example.role], example.carrier.step, preview, passage(example.prompt, feature_text).html, sides
@@ -111,5 +115,5 @@ def card(event: Event, evidence: Evidence, steps: charts.Axis, reward: charts.Pl
             x_ticks=False,
             y_ticks=False,
         ),
-        pairs=[_pair(event, example) for example in evidence.examples],
+        pairs=[pair(event.features[0], example, *_headings(event)) for example in evidence.examples],
     )

@@ -3,7 +3,7 @@
 import textwrap
 from pathlib import PurePath
 
-from gapwatch.findings import Audit, Curve, Event
+from gapwatch.findings import Audit, Curve, Event, Source
 from gapwatch.report import gaps, wording
 from gapwatch.report.text import count, one_line, shorten
 
@@ -106,12 +106,15 @@ def _some(names: list[str], limit: int = 8) -> str:
     return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
+def columns(source: Source) -> str:
+    return ", ".join(role if role == name else f"{role}={name}" for role, name in source.columns.items())
+
+
 def _reading(audit: Audit, width: int) -> list[Line]:
     source = audit.source
-    columns = (role if role == name else f"{role}={name}" for role, name in source.columns.items())
     rows = [
         ("Read", f"{source.path} ({source.format}): {wording.extent(audit)}", DIM),
-        ("Columns", ", ".join(columns), DIM),
+        ("Columns", columns(source), DIM),
         ("Metrics", _some(source.metrics), DIM),
         ("Slices", _some(source.slices), DIM),
         *(("Skipped", f"{what}: {n:,}", TONES["notice"]) for what, n in source.skipped.items()),

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gapwatch.differences import Side
 from gapwatch.findings import Audit, Change, Event
 from gapwatch.report.text import count, number, one_line, percent, shorten, signed
 
@@ -63,12 +64,18 @@ def split_feature(feature: str) -> tuple[str, str]:
     return (family, text) if colon else ("", feature)
 
 
+def doing(feature: str, quote: str | None) -> Sentence:
+    """A behavior, as the words that follow "the policy started"."""
+    family, text = split_feature(feature)
+    what = (f"{_DOING[family]} ", name(quote or text)) if family in _DOING else ("showing ", name(feature))
+    return (*what, " in its reasoning") if feature.startswith("reasoning:") else what
+
+
 def title(event: Event) -> Sentence:
     """What happened, with no full stop."""
     feature, rose = event.features[0], event.direction == "rise"
     family, text = split_feature(feature)
     words: Sentence
-    what: Sentence
     if event.kind == "metric":
         known = _MOVED.get(feature)
         words = (known[not rose],) if known else (name(feature), " rose" if rose else " fell")
@@ -76,13 +83,7 @@ def title(event: Event) -> Sentence:
         verb = {"prompt": "mention", "slice": "have"}.get(family, "bring out")
         words = (f"The prompts changed: {'more' if rose else 'fewer'} of them {verb} ", name(text))
     else:
-        what = (
-            (f"{_DOING[family]} ", name(event.quote or text))
-            if family in _DOING
-            else ("showing ", name(feature))
-        )
-        if feature.startswith("reasoning:"):
-            what += (" in its reasoning",)
+        what = doing(feature, event.quote)
         low, high = sorted((event.before, event.after))
         if low < _RARE and low * 4 < high:
             words = (f"The policy {'started' if rose else 'stopped'} ", *what)
@@ -235,7 +236,7 @@ def verdict(audit: Audit) -> Verdict:
     return Verdict(tone(top), headline, details, _advice(top))
 
 
-def extent(audit: Audit) -> str:
+def extent(audit: Audit | Side) -> str:
     return (
         f"{count(audit.rows, 'row')} in {count(audit.groups, 'prompt group')}, "
         f"{count(audit.steps, 'step')} ({audit.first_step} to {audit.last_step})"
