@@ -6,6 +6,7 @@ python benchmarks/view.py --long 5000      # makes a run of that many 100 KB res
 
 import argparse
 import json
+import os
 import random
 import signal
 import subprocess
@@ -47,6 +48,13 @@ def wait_for(url, route, **query):
     return 1000 * (time.perf_counter() - start)
 
 
+def cpu_ms(pid):
+    """Of the server and its worker, as Linux counts it."""
+    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob(f"{pid}/children"))
+    stats = [Path(f"/proc/{each}/stat").read_text().split() for each in (pid, *children.split())]
+    return 1000 * sum(int(stat[13]) + int(stat[14]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+
+
 def measure(folder):
     ids = pl.read_parquet(Path(folder, "rows.parquet"))["id"]
     some = ids.sample(20, seed=0).to_list()
@@ -66,8 +74,10 @@ def measure(folder):
                 ("new search, pattern", "results", [{"q": q, "regex": 1} for q in PATTERNS]),
                 ("page of a search", "results", [{"q": WORDS[0], "at": id_} for id_ in some]),
             ):
+                before = cpu_ms(server.pid)
                 times = [wait_for(url, route, **query) for query in queries]
-                print(f"  {name:22} median {median(times):5.0f} ms, slowest {max(times):5.0f} ms")
+                cpu = (cpu_ms(server.pid) - before) / len(times)
+                print(f"  {name:22} ms: median {median(times):.0f}, slowest {max(times):.0f}, CPU {cpu:.0f}")
         finally:
             server.send_signal(signal.SIGINT)
 

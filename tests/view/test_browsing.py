@@ -163,10 +163,14 @@ def test_edits_from_a_spreadsheet_are_kept_and_a_broken_file_is_left_alone(viewe
     with viewer.labels.open(encoding="utf-8-sig") as file:
         assert list(csv.reader(file))[1:] == [["r7", "Yes", "007", ""], ["id r8", "fail", "", ""]]
 
-    viewer.labels.write_text("id,label\nr7,perhaps\n")
-    status, text = label(viewer, "r8", label="fail")
-    assert status == 400 and "perhaps" in text
-    assert viewer.labels.read_text() == "id,label\nr7,perhaps\n"
+    for content, cause in [
+        (b"id,label\nr7,perhaps\n", "perhaps"),
+        (b"id,label,note\nr7,,caf\xe9\n", "UTF-8"),
+    ]:
+        viewer.labels.write_bytes(content)
+        status, text = label(viewer, "r8", label="fail")
+        assert status == 400 and cause in text
+        assert viewer.labels.read_bytes() == content
 
 
 def test_it_follows_a_growing_run_and_keeps_labels_from_another(tmp_path):

@@ -83,6 +83,12 @@ class LabelFile:
     def _read(self) -> None:
         checks, frames = {}, []
         if self.path.exists():
+            try:
+                self.path.read_text(encoding="utf-8")
+            except UnicodeDecodeError as error:
+                raise InputError(
+                    f"{self.path} is not in UTF-8, so writing it again would spoil it. Save it as CSV UTF-8."
+                ) from error
             checks = LabelVerifier(self.path).labels  # it refuses whatever `verify` would
             frames = [f.cast(pl.String) for f in read_file(self.path, Source(path="", format="labels"))]
         table = pl.concat(frames, how="diagonal") if frames else pl.DataFrame()

@@ -83,7 +83,10 @@ class Pages:
                 f"{labels.path} has {text.count(strangers, 'label')} for ids that {catalog.folder} lacks. "
                 "Check that it is for this run, or name another file with --labels."
             )
-        catalog.payoffs.of(bits.pack(catalog.history.has_text))  # loads the kernel ahead of the first search
+        # So that no request waits for templates to compile or a kernel to load, and damage is told at once.
+        self.results(Query())
+        self.rollout(Query(id=catalog.rows["id"][0]))
+        catalog.payoffs.of(bits.pack(catalog.history.has_text))
 
     def catalog(self) -> Catalog:
         with self._lock:

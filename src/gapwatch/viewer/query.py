@@ -65,7 +65,12 @@ class Query(msgspec.Struct, frozen=True, rename={"first": "from", "last": "to", 
 
     @property
     def about_grades(self) -> bool:
-        return bool(self.claim or self.verdict or self.label) or (self.min, self.max) != (None, None)
+        return bool(self.claim or self.hand_picked) or (self.min, self.max) != (None, None)
+
+    @property
+    def hand_picked(self) -> bool:
+        """Whether it rests on checks or labels, which few rollouts have, so that a share is no rate."""
+        return bool(self.verdict or self.label)
 
     def search(self, catalog: Catalog) -> Search:
         return catalog.search(self.pattern, ("prompt",) if self.within == "prompt" else OWN_TEXT)

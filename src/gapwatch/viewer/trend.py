@@ -52,7 +52,8 @@ def trend(catalog: Catalog, query: Query, chosen: Selection) -> Trend:
 
     def draw(curve: Curve, axis: charts.Axis, label: str, *, last: bool) -> Markup:
         onsets = [charts.Rule(catalog.behavior(query.event).onset_step, "onset")] if query.event else []
-        return charts.chart(charts.plot(curve, steps, axis), label, rules=onsets, x_ticks=last)
+        drawn = charts.plot(curve, steps, axis)
+        return charts.chart(drawn, label, rules=onsets, band=not query.hand_picked, x_ticks=last)
 
     rewards = layout.group_means(np.where(chosen.scope, history.reward, np.nan))
     scored = not np.isnan(rewards).all()
