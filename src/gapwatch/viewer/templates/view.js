@@ -73,7 +73,7 @@ async function show(last = false) {
   $("progress").hidden = true;
   $("main").ariaBusy = "false";
   reflect();
-  $(".entry[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+  for (const current of all("#browse [aria-current=true]")) current.scrollIntoView({ block: "nearest" });
 }
 
 async function showList(query, signal) {
