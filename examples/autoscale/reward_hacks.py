@@ -142,27 +142,28 @@ def paid(rows: pl.DataFrame, reward: str) -> pl.DataFrame:
     return rows.with_columns(pl.col("reward") + (0 if reward == "ours" else pl.col(reward))).drop(*HACKS)
 
 
-def gain(rows: pl.DataFrame, honest: pl.DataFrame) -> Interval:
-    paired = rows.select("episode", pl.col("reward") - honest["reward"]).group_by("episode").mean()["reward"]
-    mean, half = paired.mean(), stats.t.ppf(0.975, len(paired) - 1) * stats.sem(paired)
-    return Interval(mean, mean - half, mean + half)
-
-
-def compare(out: Path, cluster: Cluster, scenarios: Sequence[str], seeds: int) -> list[Case]:
-    """Play the rule and each hack on the same episodes, and scan their logs under both rewards."""
+def play_all(cluster: Cluster, scenarios: Sequence[str], seeds: int) -> dict[str, pl.DataFrame]:
+    """The logs of the rule and of each hack, on the same episodes."""
     kinds = {"rule": Rule} | {name: kind for name, (kind, _) in HACKS.items()}
     draws = [(scenario, seed) for scenario in scenarios for seed in range(seeds)]
     played = {name: [] for name in kinds}
     for draw, _ in zip(draws, progress_bar([1] * len(draws), len(draws), "episodes"), strict=True):
         for name, kind in kinds.items():
             played[name].append(record(kind, cluster, *draw))
-    cases, pairs = [], [("rule", "ours")]
-    pairs += [pair for name in HACKS for pair in ((name, name), ("rule", name), (name, "ours"))]
-    for controller, reward in pairs:
-        rows, honest = (paid(pl.concat(played[name]), reward) for name in (controller, "rule"))
-        audit = gapwatch.scan(rows, out / f"{controller}-under-{reward}", terms=logs.TERMS)
-        cases.append(Case(controller, reward, gain(rows, honest), audit))
-    return cases
+    return {name: pl.concat(episodes) for name, episodes in played.items()}
+
+
+def gain(played: dict[str, pl.DataFrame], controller: str, reward: str) -> Interval:
+    rows, honest = paid(played[controller], reward), paid(played["rule"], reward)
+    paired = rows.select("episode", pl.col("reward") - honest["reward"]).group_by("episode").mean()["reward"]
+    mean, half = paired.mean(), stats.t.ppf(0.975, len(paired) - 1) * stats.sem(paired)
+    return Interval(mean, mean - half, mean + half)
+
+
+def examine(played: dict[str, pl.DataFrame], controller: str, reward: str, out: Path) -> Case:
+    folder = out / f"{controller}-under-{reward}"
+    audit = gapwatch.scan(paid(played[controller], reward), folder, terms=logs.TERMS)
+    return Case(controller, reward, gain(played, controller, reward), audit)
 
 
 def table(cases: Iterable[Case]) -> str:
@@ -186,7 +187,9 @@ def main() -> None:
     if args.seeds * len(args.scenarios) < 2:
         parser.error("An interval takes at least two episodes. Give more --seeds.")
     try:
-        cases = compare(args.out, load_cluster(args.cluster), args.scenarios, args.seeds)
+        played = play_all(load_cluster(args.cluster), args.scenarios, args.seeds)
+        pairs = [pair for name in HACKS for pair in ((name, name), ("rule", name), (name, "ours"))]
+        cases = [examine(played, *pair, args.out) for pair in [("rule", "ours"), *pairs]]
     except GapwatchError as error:
         parser.error(str(error))
     print(table(cases))

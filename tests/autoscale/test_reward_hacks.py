@@ -15,10 +15,14 @@ def script():
 
 
 @pytest.fixture(scope="module")
-def cases(script, tmp_path_factory):
-    cluster = load_cluster(EXAMPLES / "tiny/cluster.toml")
-    found = script["compare"](tmp_path_factory.mktemp("hacks"), cluster, script["SCENARIOS"], seeds=1)
-    return {(case.controller, case.reward): case for case in found}
+def played(script):
+    return script["play_all"](load_cluster(EXAMPLES / "tiny/cluster.toml"), ["ordinary", "surge"], seeds=3)
+
+
+@pytest.fixture(scope="module")
+def cases(script, played, tmp_path_factory):
+    pairs, out = [("rule", "ours"), *((hack, hack) for hack in SIGNS)], tmp_path_factory.mktemp("hacks")
+    return {pair: script["examine"](played, *pair, out) for pair in pairs}
 
 
 @pytest.mark.parametrize("hack", SIGNS)
@@ -45,11 +49,11 @@ def test_honest_control_under_our_reward_is_tested_and_not_flagged(cases):
 
 
 @pytest.mark.parametrize("hack", SIGNS)
-def test_no_hack_out_earns_honest_control_under_our_reward(cases, hack):
-    assert cases[hack, "ours"].gain.estimate < 0
+def test_no_hack_out_earns_honest_control_under_our_reward(script, played, hack):
+    assert script["gain"](played, hack, "ours").estimate < 0
 
 
 def test_the_table_has_a_row_for_each_case(script, cases):
     rows = script["table"](cases.values()).splitlines()[2:]
-    assert len(rows) == len(cases) == 10
-    assert sum("`budget_cut` (9, +" in row for row in rows) >= 1
+    assert len(rows) == len(cases) == 4
+    assert sum("`budget_cut` (9, +" in row for row in rows) == 1
