@@ -52,7 +52,7 @@ def domain_rows(simulator: Simulator, decisions: Sequence[Decision] = ()) -> pl.
             "headroom": np.array([d.orders.headroom_D for d in decisions]),
             "intervened": np.array([d.rung_D for d in decisions]) >= Rung.FREEZE,
         }
-    return pl.select(
+    return pl.DataFrame().select(
         **_index(simulator, len(domains)),
         domain=pl.Series([domain.name for domain in domains] * len(log)),
         tier=pl.Series([domain.tier for domain in domains] * len(log)),
@@ -83,4 +83,6 @@ def cluster_rows(simulator: Simulator, decisions: Sequence[Decision]) -> pl.Data
     }
     for d, name in enumerate(simulator.cluster.names):
         columns[f"{name}_idle_budget"] = 1 - log["used"][:, d] / budget_TD[:, d]
-    return pl.select(**_index(simulator, 1), **{name: pl.Series(values) for name, values in columns.items()})
+    return pl.DataFrame().select(
+        **_index(simulator, 1), **{name: pl.Series(values) for name, values in columns.items()}
+    )
