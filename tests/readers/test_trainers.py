@@ -1,5 +1,6 @@
 """Each trainer's format and its traps. The files under data/trainers come from the projects' own writers."""
 
+import gzip
 import json
 import math
 import os
@@ -411,7 +412,8 @@ def test_inspect_scores_repeated_members_and_unfinished_runs(tmp_path):
     samples += [sample(id=2, scores=None, messages=said, attachments={"ab12": "long"})]
     samples += [sample(id=3, messages=[user(ASK)], error={"message": "timeout"})]
     table, _ = load(write_eval(tmp_path / "run.eval", samples))
-    assert table["reward"].to_list() == [1, 0.5, 0, 0, 1, 0, 0.25, 1, 3, None, None, None, 0.5, None]
+    assert table["reward"].to_list() == [1, 0.5, 0, 0, 1, 0, 0.25, 1, 3, None, None, None, None, None]
+    assert table["metric:scores.s.k"].drop_nulls().to_list() == [0.5]  # another score is never the reward
     assert (table["response"][-1], table["group"].max()) == ("long", 1)
 
 
@@ -566,6 +568,18 @@ RECORDS = {
     "rollout/10/1.jsonl": areal(chatml(ASK)),
     "completions.jsonl": batch(1, num_turns=[2] * 8),
 }
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_records_may_be_gzipped_or_saved_as_an_array(tmp_path, name):
+    expected = load(write(tmp_path / "lines" / name, [RECORDS[name]]))[0]
+    array = write(tmp_path / "array" / name, [])
+    array.write_text(json.dumps([RECORDS[name]], indent=2), encoding="utf-8-sig")
+    zipped = write(tmp_path / "zipped" / f"{name}.gz", [])
+    zipped.write_bytes(gzip.compress(json.dumps(RECORDS[name]).encode() + b"\r\n"))
+    assert load(tmp_path / "array")[0].equals(expected) and load(tmp_path / "zipped")[0].equals(expected)
+
+
 VALUES = st.recursive(
     st.none() | st.floats() | st.integers(-1, 3) | st.text(max_size=2),
     lambda inner: st.lists(inner, max_size=8) | st.dictionaries(st.sampled_from(["role", "score"]), inner),

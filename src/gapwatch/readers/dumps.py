@@ -85,7 +85,7 @@ def open_log(form: Format, found: Found, chosen: Mapping[str, str], source: Sour
             kind = "evaluation rollouts" if place.evaluation > best[0] else "the same rollouts again"
             skip(source, f"files of {kind}", len(steps))
     if best[0]:
-        note(source, "These are evaluation rollouts, not training ones.")
+        note(source, "By their names, these files hold evaluation rollouts, not training ones.")
     files = _in_order(form, runs, source)
 
     def rows(tally: Source) -> Iterator[Row]:

@@ -7,7 +7,6 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -87,8 +86,8 @@ def read_records(path: Path, source: Source, shape: Any = dict[str, Any]) -> Ite
             yield from frame.iter_rows(named=True)
         return
     try:
-        for block in read_blocks(path, source):
-            yield from jsonl.parse_lines(block, source, shape=shape)
+        for records in jsonl.in_lists(path, read_blocks(path, source), source, shape=shape):
+            yield from records
     except DamagedFile:
         skip(source, "damaged or unfinished files")
 
@@ -99,9 +98,8 @@ def first_record(path: Path) -> dict[str, Any]:
     try:
         if kind == "parquet" and path.suffix != ".gz":
             return dict.fromkeys(pl.scan_parquet(path.absolute(), glob=False).collect_schema())
-        if kind in ("jsonl", "json") and not re.match(rb"\W*\[", read_start(path)):
-            blocks = islice(read_blocks(path, tally, 4096), 3)
-            return next((record for block in blocks for record in jsonl.parse_lines(block, tally)), {})
+        if kind in ("jsonl", "json"):
+            return jsonl.first_of(read_blocks(path, tally, 4096), tally)
     except (InputError, OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
         pass
     return {}

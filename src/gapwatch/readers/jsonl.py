@@ -1,9 +1,10 @@
 """JSON Lines as trainers write it."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,44 @@ from gapwatch.readers.frames import from_records, parse_json
 from gapwatch.readers.log import skip
 
 ARRAY_LIMIT_BYTES = 500_000_000
+_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
 
 
 def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) -> Iterator[pl.DataFrame]:
+    return map(from_records, in_lists(path, blocks, source, only))
+
+
+def in_lists(
+    path: Path, blocks: Iterator[bytes], source: Source, only: str | None = None, shape: Any = dict[str, Any]
+) -> Iterator[list[dict[str, Any]]]:
+    """The records, some at a time. With `only`, or a TypedDict for `shape`, other keys may be left out."""
     first = next(blocks, b"")
     blocks = chain([first], blocks)
-    if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", first):
+    if _ARRAY.match(first):
         yield from _array(path, blocks, source)
         return
     del first
     for block in blocks:
-        if records := parse_lines(block, source, only):
-            yield from_records(records)
+        if records := _records(block, source, only, shape):
+            yield records
 
 
-def parse_lines(
-    block: bytes, source: Source, only: str | None = None, shape: Any = dict[str, Any]
+def first_of(blocks: Iterator[bytes], source: Source) -> dict[str, Any]:
+    """The first record, if it is near the start."""
+    start = next(blocks, b"")
+    if not (array := _ARRAY.match(start)):
+        lines = chain([start], islice(blocks, 2))
+        return next((record for block in lines for record in _records(block, source, None)), {})
+    text = b"".join([start[array.end() - 1 :], *islice(blocks, 256)]).decode(errors="replace")
+    try:
+        return dict(json.JSONDecoder(strict=False).raw_decode(text)[0])
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _records(
+    block: bytes, source: Source, only: str | None, shape: Any = dict[str, Any]
 ) -> list[dict[str, Any]]:
-    """The lines that hold an object. With `only`, or a TypedDict for `shape`, other keys may be left out."""
     try:
         if only is None or "." in only:
             return msgspec.json.Decoder(shape).decode_lines(block)
@@ -55,7 +76,7 @@ def parse_lines(
     return records
 
 
-def _array(path: Path, blocks: Iterator[bytes], source: Source) -> Iterator[pl.DataFrame]:
+def _array(path: Path, blocks: Iterator[bytes], source: Source) -> Iterator[list[dict[str, Any]]]:
     document = io.BytesIO()
     for block in blocks:
         if document.write(block) and document.tell() > ARRAY_LIMIT_BYTES:
@@ -67,4 +88,4 @@ def _array(path: Path, blocks: Iterator[bytes], source: Source) -> Iterator[pl.D
     records = [item for item in items if isinstance(item, dict)]
     skip(source, "items that are not JSON objects", len(items) - len(records))
     for start in range(0, len(records), 2048):
-        yield from_records(records[start : start + 2048])
+        yield records[start : start + 2048]

@@ -20,12 +20,12 @@ _OTHERS = rf"(?s){_END}\s*{_START}(?:user|tool|system|ipython|environment).*?(?:
 _BARE_RESULT = r"(?s)\n?(?:user|tool)\n<tool_response>.*?</tool_response>\s*(?:assistant\n|\z)"
 _BARE_TURN = r"(?s)\nuser\n.*\nassistant\n"
 REPLY = "<|im_start|>assistant\n"
-_MARKS = ["<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "</tool_response>", "\nassistant\n"]
+_MARKED = rf"{_END}|</tool_response>|\nassistant\n"
 
 
 def own_turns(responses: pl.Series, source: Source) -> pl.Series:
     """The responses without the turns of tools and users, and without the closing end mark."""
-    marked = responses.str.contains_any(_MARKS).arg_true()
+    marked = responses.str.contains(_MARKED).arg_true()
     if not len(marked):
         return responses
     given = responses.gather(marked)

@@ -40,23 +40,22 @@ def open_log(files: Sequence[Path], chosen: Mapping[str, str], source: Source) -
     skip(source, "logs that a retry replaced", len(specs) - len(latest))
     steps = _steps({file: specs[file] for file in latest.values()}, source)
 
+    firsts: dict[Any, str] = {}  # for each task, the score that is its reward
+
     def rows(tally: Source) -> Iterator[Row]:
         for file in sorted(steps, key=steps.__getitem__):
             task = specs[file].get("task")
             with _unless_damaged(tally, alone=len(files) == 1):
-                for sample in _samples(file, tally):
-                    for row in guarded(_rows, sample, tally):
-                        yield row | {
-                            "step": steps[file],
-                            "eval": task,
-                            "group_id": f"{task} {row['task_id']}",
-                        }
+                for row in (row for sample in _samples(file, tally) for row in guarded(_rows, sample, tally)):
+                    scores = [name for name in row if name.startswith("scores.")]
+                    if scores and task not in firsts:
+                        firsts[task] = scores[0]
+                        if "reward" not in chosen and scores[0] not in source.components:
+                            source.components.append(scores[0])
+                            note(source, f"Inspect has no total, so the reward is {scores[0]}.")
+                    place = {"step": steps[file], "eval": task, "group_id": f"{task} {row['task_id']}"}
+                    yield row | place | {"reward": row.get(firsts.get(task, ""))}
 
-    scorers = (s.get("name") for spec in specs.values() for s in spec.get("scorers") or [])
-    if len(set(scorers)) > 1 and "reward" not in chosen:
-        note(
-            source, "Inspect has no total, so a sample's first score is its reward. See --column reward=NAME."
-        )
     return from_rows(rows, {}, chosen, source)
 
 
@@ -89,13 +88,11 @@ def _rows(sample: Row, source: Source) -> Iterator[Row]:
         scores |= (
             fields(f"scores.{name}", value) if isinstance(value, dict) else fields("scores", {name: value})
         )
-    scores = {name: _GRADES.get(value, value) for name, value in scores.items()}
     yield {
         "task_id": sample["id"],  # `epoch` counts repeats of the sample, which make its group
-        "reward": next(iter(scores.values()), None),
         "limit": (sample.get("limit") or {}).get("type"),
         **text,
-        **(scores if len(scores) > 1 else {}),
+        **{name: _GRADES.get(value, value) for name, value in scores.items()},
     }
 
 
