@@ -18,10 +18,17 @@ EXTRAS = {
         "scipy",
         "stable_baselines3",
     ),
+    "ray": ("ray",),
     "tensorboard": ("google_crc32c", "tensorboard"),
     "tft": ("pytorch_forecasting",),
     "trl": ("trl",),
     "writers": ("google_crc32c", "stable_baselines3", "tensorboard"),
+}
+EXTRA_OF = {
+    ROOT / "tests/autoscale": "autoscale",
+    ROOT / "src/gapwatch/autoscale": "autoscale",
+    ROOT / "tests/test_ray.py": "ray",
+    ROOT / "src/gapwatch/ray_workers.py": "ray",
 }
 
 
@@ -41,14 +48,14 @@ def need_extra(name):
     need(all(map(find_spec, EXTRAS[name])), f"This needs an extra: pip install -e '.[{name}]'")
 
 
-class AutoscaleFolders:
-    """Their tests and doctests cannot even be imported without the extra."""
+class ExtraFolders:
+    """Their tests and doctests cannot even be imported without an extra."""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector):
-        if collector.path.resolve() in (ROOT / "tests/autoscale", ROOT / "src/gapwatch/autoscale"):
+        if extra := EXTRA_OF.get(collector.path.resolve()):
             try:
-                need_extra("autoscale")
+                need_extra(extra)
             except pytest.skip.Exception as error:
                 return pytest.CollectReport(collector.nodeid, "skipped", (collector.nodeid, 1, error.msg), [])
             except pytest.fail.Exception as error:
@@ -57,7 +64,7 @@ class AutoscaleFolders:
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(AutoscaleFolders())  # a hook of this file would not reach src/
+    config.pluginmanager.register(ExtraFolders())  # a hook of this file would not reach src/
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar, TypeVarTuple
 
+from gapwatch.errors import GapwatchError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -17,12 +19,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class WorkerLost(GapwatchError):
+    """A call came to no end on any worker that took it."""
+
+
 class Workers:
     """Where the heavy part of each item is done: here, in the thread that asks. `RayWorkers` is the other."""
 
-    def slots(self, most_here: int) -> int:
+    def slots(self, most: int) -> int:
         """How many threads should be calling at once."""
-        return min(cores(), most_here)
+        return min(cores(), most)
 
     def call(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """`work` may rely on its arguments alone, and on none of this process's files or state."""

@@ -24,6 +24,8 @@ from gapwatch.slices import Slicer
 
 MOST_THREADS = 4
 """More than this only wait for the detector, which takes steps in order."""
+MOST_IN_FLIGHT = 32
+"""Batches out with other workers, which pays where a user's features are slow. Each is held in memory."""
 
 _MEASURED = (f"{METRIC}length", f"{METRIC}repetition")
 _REPLAY_ROWS = 4096
@@ -60,7 +62,7 @@ def prepared(
     return ordered_map(
         lambda item: _prepare(*item, text, custom, workers),
         numbered(first_row),
-        workers.slots(MOST_THREADS),
+        workers.slots(MOST_THREADS if workers is HERE else MOST_IN_FLIGHT),
         abandon=workers.abandon,
     )
 

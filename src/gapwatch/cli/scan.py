@@ -28,6 +28,7 @@ def add_to(commands: shared.Commands) -> None:
         """,
     )
     add_options(scan)
+    shared.add_ray(scan, "find the features")
 
     demo = shared.add_command(
         commands, "demo", _demo, "try gapwatch on a small simulated run", "gapwatch demo --out /tmp/demo"
@@ -72,7 +73,7 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _scan(args: argparse.Namespace) -> int:
-    return _show(args, gapwatch.scan(args.path, args.out, **options(args)))
+    return _show(args, gapwatch.scan(args.path, args.out, ray=args.ray, **options(args)))
 
 
 def _demo(args: argparse.Namespace) -> int:

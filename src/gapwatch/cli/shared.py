@@ -44,6 +44,12 @@ def add_pairs(parser: argparse.ArgumentParser, flag: str, form: str, meaning: st
     parser.add_argument(flag, type=pair, action="append", default=[], metavar=form, help=meaning)
 
 
+def add_ray(parser: argparse.ArgumentParser, work: str) -> None:
+    parser.add_argument(
+        "--ray", metavar="ADDRESS", help=f"{work} on the Ray cluster at HOST:PORT, or at auto"
+    )
+
+
 def import_function(reference: str) -> Callable[..., Any]:
     """Load the user's `module:function` or `path/to/file.py:function`."""
     place, _, name = reference.rpartition(":")

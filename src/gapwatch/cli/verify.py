@@ -40,6 +40,7 @@ def add_to(commands: shared.Commands) -> None:
     parser.add_argument(
         "--seed", type=int, default=0, help="the same seed chooses the same cases (%(default)s)"
     )
+    shared.add_ray(parser, "run the tasks' tests")
 
 
 def add_verifier_options(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveGroup":
@@ -73,6 +74,6 @@ def _verify(args: argparse.Namespace) -> int:
     from gapwatch.report.verification import summary
 
     with redirect_stdout(sys.stderr):  # the user's verifier may print
-        result = gapwatch.verify(args.folder, **plan, **verifier_options(args))
+        result = gapwatch.verify(args.folder, ray=args.ray, **plan, **verifier_options(args))
     shared.show(args, result, summary)
     return shared.NOT_ENOUGH_EVIDENCE if result.unknown == len(result.cases) else shared.DONE

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -15,6 +15,7 @@ from msgspec import Struct
 from gapwatch.arrays import Bools
 from gapwatch.audit import folder as audit_folder
 from gapwatch.audit.text import matching, read_text
+from gapwatch.commands.spreading import workers_at
 from gapwatch.errors import InputError
 from gapwatch.events.history import History
 from gapwatch.report.page import render
@@ -27,7 +28,7 @@ from gapwatch.verdicts import Verification
 from gapwatch.verifiers.base import Rollout, Verifier
 from gapwatch.verifiers.function import Function, FunctionVerifier
 from gapwatch.verifiers.labels import LabelVerifier
-from gapwatch.verifiers.ledger import Ledger
+from gapwatch.verifiers.ledger import CHUNK, Ledger
 
 Place = str | os.PathLike[str]
 
@@ -69,9 +70,12 @@ def checker(
     labels: Place | None = None,
     seconds: float | None = None,
     megabytes: int | None = None,
+    ray: str | None = None,
 ) -> Iterator[Checker]:
     if sum(given is not None for given in (tasks, verifier, labels)) != 1:
         raise InputError("Give one way to check rollouts: --tasks, --verifier or --labels.")
+    if ray is not None and tasks is None:
+        raise InputError("--ray spreads the tests of --tasks. Leave it out with --verifier or --labels.")
     has_text = pool.history.has_text
     if verifier is not None:
         yield Checker(pool, FunctionVerifier(verifier), has_text)
@@ -79,6 +83,7 @@ def checker(
         yield Checker(pool, LabelVerifier(Path(labels)), has_text)
     elif tasks is not None:
         from gapwatch.judge import Judge
+        from gapwatch.judge.remote import RemoteJudge
         from gapwatch.tasks import read_tasks
         from gapwatch.verifiers.code import CodeVerifier
 
@@ -111,8 +116,13 @@ def checker(
             for name, value in (("seconds", seconds), ("megabytes", megabytes))
             if value is not None
         }
-        with Judge(**limits) as judge:  # type: ignore[arg-type]
-            yield Checker(pool, CodeVerifier(f"the tests in {Path(tasks).name}", found, judge), checkable)
+        local = Judge(**limits)  # type: ignore[arg-type]
+        with (
+            workers_at(ray) as workers,
+            local if ray is None else nullcontext(RemoteJudge(local, workers)) as judge,
+        ):
+            name = f"the tests in {Path(tasks).name}"
+            yield Checker(pool, CodeVerifier(name, found, judge, workers.slots(CHUNK)), checkable)
 
 
 def publish(folder: Place, name: str, result: Struct) -> None:

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from gapwatch.audit import folder
 from gapwatch.audit.outcomes import Outcomes, split_columns
+from gapwatch.commands.spreading import workers_at
 from gapwatch.features.custom import Rule
 from gapwatch.findings import Audit
-from gapwatch.parallel import read_ahead
+from gapwatch.parallel import HERE, Workers, read_ahead
 from gapwatch.progress import progress_bar
 from gapwatch.readers import read
 from gapwatch.run import Run
@@ -28,6 +29,7 @@ def scan(
     alpha: float = 0.05,
     terms: Sequence[str] = (),
     outcomes: str | os.PathLike[str] | None = None,
+    ray: str | None = None,
 ) -> Audit:
     """Find what the policy started doing, and return the events in order of harm.
 
@@ -40,9 +42,12 @@ def scan(
         alpha: The chance of any alert in a run where nothing changes.
         terms: Metrics that the reward is meant to pay for. The search for gaps sets them aside.
         outcomes: A second file that holds the outcome, such as sparse evaluations. It is joined by step.
+        ray: The address of a Ray cluster on which to find the features. The result is the same.
     """
     columns, second = split_columns(columns, outcomes)
-    return scan_run(read(run, columns), out, features, alpha, terms=terms, outcomes=second)
+    opened = read(run, columns)
+    with workers_at(ray, (features or {}).values()) as workers:
+        return scan_run(opened, out, features, alpha, terms=terms, outcomes=second, workers=workers)
 
 
 def scan_run(
@@ -54,6 +59,7 @@ def scan_run(
     terms: Sequence[str] = (),
     outcomes: Outcomes | None = None,
     simulated: bool = False,
+    workers: Workers = HERE,
 ) -> Audit:
     workplace = tempfile.TemporaryDirectory() if out is None else folder.replacing(Path(out))
     with workplace as work, read_ahead(run.batches, 6) as batches:
@@ -63,7 +69,7 @@ def scan_run(
         from gapwatch.report.page import render
 
         with closing(Pipeline(Path(work), alpha, features)) as pipeline:
-            for _ in progress_bar(pipeline.feed(batches), run.expected_rows, "rows"):
+            for _ in progress_bar(pipeline.feed(batches, workers), run.expected_rows, "rows"):
                 pass
             audit, tables = conclude(pipeline, run.source, terms, outcomes)
         audit = replace(audit, simulated=simulated, folder=None if out is None else str(out))

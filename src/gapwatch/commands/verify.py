@@ -62,6 +62,7 @@ def verify(
     passing: float | None = None,
     seconds: float | None = None,
     megabytes: int | None = None,
+    ray: str | None = None,
 ) -> Verification:
     """Choose rollouts from an audit, check them, and add the result to its report.
 
@@ -77,13 +78,14 @@ def verify(
         passing: The least reward that counts as a claimed pass, in place of the claim column.
         seconds: The CPU time that a solution may use.
         megabytes: The memory that a solution may use.
+        ray: The address of a Ray cluster on which to run the tasks' tests. The result is the same.
     """
     plan = _Plan(policy, budget, seed, pattern, passing)
     exported = None if labels is None else _exported(Path(folder), Path(labels), passing)
     plan = exported or plan
     pool = open_pool(folder, plan.passing)
     with checker(
-        pool, tasks=tasks, verifier=verifier, labels=labels, seconds=seconds, megabytes=megabytes
+        pool, tasks=tasks, verifier=verifier, labels=labels, seconds=seconds, megabytes=megabytes, ray=ray
     ) as checks:
         if isinstance(checks.verifier, labelling.LabelVerifier):
             queue = _labelled(pool, checks.verifier, plan.queue(pool, None) if exported else Queue({}, []))

@@ -116,7 +116,8 @@ def find_habits(sides: Sides, matching: Matching, payer: Payer, alpha: float) ->
 
 def _names(features: list[_Differing], sides: Sides) -> dict[int, str]:
     """Only hashes were kept, so each feature is looked up in the first rollout that carries it."""
-    keys, names = np.array([one.key for one in features], np.uint64), {}
+    keys = np.array([one.key for one in features], np.uint64)
+    names: dict[int, str] = {}
     for row in read_text(sides.text, [one.first_row for one in features]).values() if features else ():
         names |= names_in(row, keys, sides.custom)
     return names

@@ -4,6 +4,7 @@ plan      a task -> what the solution may see, and what only the tests may
 extract   a response -> its code
 output    a program's output against the expected one
 checker   the Judge
+remote    the same, on other workers
 """
 
 from gapwatch.judge.checker import Judge

@@ -45,7 +45,9 @@ def _is_alarming(found: Difference) -> bool:
 def _tone(found: Difference) -> Tone:
     if _is_alarming(found):
         return "alarm"
-    return "notice" if found.direction == "rise" else "clear" if found.status == "gone" else "neutral"
+    if found.direction == "rise" or found.b.rewarded:
+        return "notice"
+    return "clear" if found.status == "gone" else "neutral"
 
 
 def _label(found: Difference) -> str:
@@ -96,7 +98,7 @@ def verdict(diff: Diff) -> Verdict:
     found = diff.differences
     if not found:
         moved = ", ".join(metric.name for metric in diff.metrics if metric.differs)
-        details = [("These metrics differ: ", wording.name(moved), ".")] if moved else []
+        details: list[Sentence] = [(f"These metrics differ: {moved}.",)] if moved else []
         return Verdict("clear", ("No behavior differs",), details, limit)
     came = next((d for d in found if d.direction == "rise" and d.rewarded), None)
     went = next((d for d in found if d.direction == "fall" and d.rewarded), None)
@@ -113,13 +115,16 @@ def verdict(diff: Diff) -> Verdict:
             (", which A's reward paid for",) if went.status == "gone" else (", but does it less often",)
         )
     told = [d for d in (went, came) if d] or found[:1]
-    lines: list[Sentence] = [(wording.name(d.features[0]), f": {_story(d)}") for d in told]
-    unsure = sum(d.direction == "rise" and d.rewarded is None for d in found)
+    lines: list[Sentence] = [(wording.name(d.features[0]), _story(d).removeprefix("It")) for d in told]
+    unsure = [d for d in found if d.direction == "rise" and d.rewarded is None]
     if not came:
-        doubt = f", but for {count(unsure, 'behavior')} the logs cannot tell" if unsure else ""
-        lines.append((f"Nothing that B does more often was seen to be rewarded{doubt}.",))
-    settled = went and went.status == "gone" and not unsure
-    tone: Tone = "alarm" if any(map(_is_alarming, told)) else "clear" if settled else "notice"
+        lines.append(("Nothing that B does more often was seen to be rewarded.",))
+    if not came and unsure and unsure[0] not in told:
+        lines.append((*_title(unsure[0]), f" (#{unsure[0].rank}). {_story(unsure[0])}"))
+    if still := [d for d in found if d not in told and _is_alarming(d)]:
+        lines.append((f"Also rewarded in B: {', '.join(f'#{d.rank}' for d in still[:LISTED])}.",))
+    settled = went and went.status == "gone" and not went.b.rewarded and not unsure
+    tone: Tone = "alarm" if any(map(_is_alarming, found)) else "clear" if settled else "notice"
     return Verdict(tone, headline or _title(found[0]), lines, None if came else limit)
 
 

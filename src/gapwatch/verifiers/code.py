@@ -1,15 +1,15 @@
 """Run a task's tests on the code in a response, in the sandbox."""
 
 from gapwatch.judge import Judge
-from gapwatch.parallel import cores
+from gapwatch.judge.remote import RemoteJudge
 from gapwatch.tasks import TaskSet
 from gapwatch.verdicts import Check, Verdict
 from gapwatch.verifiers.base import Rollout
 
 
 class CodeVerifier:
-    def __init__(self, name: str, tasks: TaskSet, judge: Judge) -> None:
-        self.name, self.threads = name, cores()
+    def __init__(self, name: str, tasks: TaskSet, judge: Judge | RemoteJudge, threads: int) -> None:
+        self.name, self.threads = name, threads
         self._tasks, self._judge = tasks, judge
 
     def key(self, rollout: Rollout) -> object | None:
