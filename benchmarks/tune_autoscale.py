@@ -18,7 +18,7 @@ from gapwatch.autoscale.cluster import load_cluster
 from gapwatch.autoscale.control.rule import Rule
 from gapwatch.autoscale.measure import OVERPROVISIONING_LIMITS, measure
 from gapwatch.autoscale.sim.play import forecasts_MD4, play
-from gapwatch.autoscale.sim.scenarios import ADVERSARIAL, HISTORY, episode, history
+from gapwatch.autoscale.sim.scenarios import ADVERSARIAL, episode, history
 from gapwatch.autoscale.sim.simulator import SETTLING_TICKS, Simulator
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -40,16 +40,11 @@ STRATA = (0, 1), (1, 3), (3, 7), (7, 16)
 WEIGHTS = [last - first for _ in ADVERSARIAL for first, last in STRATA]
 
 
-def spike(drawn):
-    traffic, pods_D = drawn.traffic, [domain.pods for domain in cluster.domains]
-    total_M = (traffic.level_MD * (1 + traffic.surge_MD))[HISTORY:] @ pods_D
-    return total_M.max() / total_M[0]
-
-
 def sample(rng):
     for scenario in ADVERSARIAL:
         seeds = rng.integers(2**31, size=STRATA[-1][1]).tolist()
-        ranked = sorted((episode(cluster, scenario, seed, held_out=False) for seed in seeds), key=spike)
+        ranked = [episode(cluster, scenario, seed, held_out=False) for seed in seeds]
+        ranked.sort(key=lambda drawn: drawn.spike)
         yield from (ranked[-1 - rng.integers(*stratum)] for stratum in STRATA)
 
 
@@ -82,7 +77,7 @@ def loss(point, episodes, default):
     breaches, churn, hours = mean[:3] / default[:3]
     cascades, stays, waste = mean[3], mean[4], mean[5:]
     # The tuned HPA is held to the node-hours alone, which can only make it stronger on the other figures.
-    over = max(hours - 1.045, 0) + (np.maximum(waste + 0.005, 0).sum() if forecaster else 0)
+    over = max(hours - 1.04, 0) + (np.maximum(waste + 0.005, 0).sum() if forecaster else 0)
     churned = 0.3 * churn + (3 * max(churn - 0.25, 0) if forecaster else 0)
     value = 2 * breaches + churned + 1.5 * cascades + 1.5 * stays + 2 * hours + 10 * over
     return value, (breaches, churn, hours, cascades, stays)

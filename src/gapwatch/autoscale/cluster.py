@@ -88,36 +88,38 @@ def _between(low: float, high: float) -> Meta:
 class Knobs(Section, frozen=True, kw_only=True):
     """The rule's settings. Headrooms are shares of demand."""
 
-    high_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.663  # P0 and P1, at ease
-    low_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.46
-    tight_headroom: Annotated[float, _between(0, 0.4)] = 0.21  # the least that a domain is squeezed to
-    event_headroom: Annotated[float, _between(0.2, 0.8)] = 0.444  # over a forecast spike
-    event_power: Annotated[float, _between(0.8, 1.5)] = 1.153  # its claim in a squeeze
-    event_buy_power: Annotated[float, _between(0.8, 1.5)] = 1.15  # and on new nodes
-    p0_pool_headroom: Annotated[float, _between(0.3, 1.2)] = 0.67  # nodes over the P0 domains' usual demand
-    pool_headroom: Annotated[float, _between(0.2, 0.9)] = 0.57  # and over the others'
-    buy_headroom: Annotated[float, _between(0, 0.4)] = 0.12  # over a spike, when nodes must be bought
-    batches: Annotated[float, _between(0.5, 4)] = 0.95  # of nodes, that may be on order
-    favor: Annotated[float, _between(0, 0.2)] = 0.062  # for weighty domains in a squeeze
-    overbooking: Annotated[float, _between(0, 0.2)] = 0.005  # of nodes, by ceilings
-    queueing: Annotated[float, _between(0, 0.2)] = 0.005  # and by floors, in a squeeze
-    pool_band: Annotated[float, _between(0, 0.3)] = 0.08  # the pool shrinks only once this much too large
-    hold_minutes: Annotated[float, _between(1, 90)] = 15.0  # and has been for this long
-    usual_minutes: Annotated[float, _between(5, 120)] = 74.505
-    usual_rise: Annotated[float, _between(0.02, 0.4)] = 0.05  # demand further above the usual is a spike
-    calm_growth: Annotated[float, _between(0, 0.05)] = 0.02  # a minute; slower growth is noise
-    calm_lift: Annotated[float, _between(0, 0.2)] = 0.018  # and so is a smaller forecast rise
-    forecast_trust: Annotated[float, _between(0.5, 1.2)] = 1.05
-    caller_growth: Annotated[float, _between(0, 1.2)] = 0.68  # that a called domain is expected to share
-    acceleration: Annotated[float, _between(0, 1)] = 0.358
-    pod_lead_minutes: Annotated[float, _between(0, 5)] = 2.6  # how far ahead growth is extrapolated
-    tight_lead_minutes: Annotated[float, _between(0, 3)] = 1.5
-    node_lead_minutes: Annotated[float, _between(0, 10)] = 7.0
-    most_pod_lead: Annotated[float, _between(0, 0.6)] = 0.334
-    most_node_lead: Annotated[float, _between(0, 1)] = 0.6
-    slow_from: Annotated[float, _between(0.5, 1)] = 0.749  # a domain slower than this gets more headroom
-    slow_gain: Annotated[float, _between(0, 1)] = 0.308
-    strain_gain: Annotated[float, _between(0, 0.5)] = 0.135  # more for an application slower than its peers
+    high_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.72  # P0 and P1, at ease
+    low_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.385
+    tight_headroom: Annotated[float, _between(0, 0.4)] = 0.215  # the least that a domain is squeezed to
+    event_headroom: Annotated[float, _between(0.2, 0.8)] = 0.479  # over a forecast spike
+    event_power: Annotated[float, _between(0.8, 1.5)] = 1.1  # its claim in a squeeze
+    event_buy_power: Annotated[float, _between(0.8, 1.5)] = 1.2  # and on new nodes
+    p0_pool_headroom: Annotated[float, _between(0.3, 1.2)] = 0.738  # nodes over the P0 domains' usual demand
+    p3_pool_headroom: Annotated[float, _between(0.3, 2)] = 0.8
+    pool_headroom: Annotated[float, _between(0.2, 0.9)] = 0.565  # and over the others'
+    buy_headroom: Annotated[float, _between(0, 0.4)] = 0.09  # over a spike, when nodes must be bought
+    largest_spike: Annotated[float, _between(1.3, 2.5)] = 1.6  # over usual demand, that is bought ahead for
+    batches: Annotated[float, _between(0.5, 4)] = 1.0  # of nodes, that may be on order
+    favor: Annotated[float, _between(0, 0.2)] = 0.015  # for weighty domains in a squeeze
+    overbooking: Annotated[float, _between(0, 0.15)] = 0.011  # of nodes, by ceilings
+    queueing: Annotated[float, _between(0, 0.15)] = 0.02  # and by floors, in a squeeze
+    pool_band: Annotated[float, _between(0, 0.3)] = 0.01  # the pool shrinks only once this much too large
+    hold_minutes: Annotated[float, _between(1, 90)] = 5.0  # and has been for this long
+    usual_minutes: Annotated[float, _between(5, 120)] = 66.005
+    usual_rise: Annotated[float, _between(0.02, 0.4)] = 0.04  # demand further above the usual is a spike
+    calm_growth: Annotated[float, _between(0, 0.05)] = 0.007  # a minute; slower growth is noise
+    calm_lift: Annotated[float, _between(0, 0.2)] = 0.055  # and so is a smaller forecast rise
+    forecast_trust: Annotated[float, _between(0.5, 1.2)] = 1.066
+    caller_growth: Annotated[float, _between(0, 1.2)] = 0.9  # that a called domain is expected to share
+    acceleration: Annotated[float, _between(0, 1)] = 0.5
+    pod_lead_minutes: Annotated[float, _between(0, 5)] = 2.2  # how far ahead growth is extrapolated
+    tight_lead_minutes: Annotated[float, _between(0, 3)] = 1.0
+    node_lead_minutes: Annotated[float, _between(0, 15)] = 9.0
+    most_pod_lead: Annotated[float, _between(0, 0.6)] = 0.4
+    most_node_lead: Annotated[float, _between(0, 1)] = 0.7
+    slow_from: Annotated[float, _between(0.5, 1)] = 0.737  # a domain slower than this gets more headroom
+    slow_gain: Annotated[float, _between(0, 1)] = 0.15
+    strain_gain: Annotated[float, _between(0, 1.5)] = 0.65  # more for an application slower than its peers
 
 
 class TunedHpa(Section, frozen=True, kw_only=True):

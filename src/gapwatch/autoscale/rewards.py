@@ -18,9 +18,10 @@ COMMANDER = {
     "adherence": 1.0,
     "degradation": 0.9,
     "guardrail": 0.9,
-    "cost": 0.8,
-    "thrash": 0.6,
-    "waste": 0.3,
+    "margin": 0.8,
+    "cost": 0.45,
+    "thrash": 0.3,
+    "waste": 0.15,
     "foresight": 0.1,
     "floor": 0.05,
 }
@@ -72,6 +73,8 @@ def commander_terms(simulator: Simulator, decisions: Sequence[Decision]) -> dict
         "adherence": adherence(log["latency"]).mean(axis=1),
         "degradation": -(weight_D * np.clip(log["latency"] - 1, 0, 1)).max(axis=1),
         "guardrail": -np.array([max(decision.rung_D) >= Rung.FREEZE for decision in decisions], np.float64),
+        # Breaches are too rare to learn from, so nearly having one counts too.
+        "margin": -np.clip((log["latency"].max(axis=1) - 0.9) / 0.2, 0, 1),
         "cost": 1 - 2 * nodes["nodes"] / cluster.nodes.most,
         # Nodes come in batches, so this is about -1 on average while the provisioner runs flat out.
         "thrash": -(nodes["added"] + nodes["removed"]) / most_booted,
@@ -103,7 +106,7 @@ def soldier_terms(simulator: Simulator, decision: Decision, released_D: Floats) 
         "adherence": adherence(log["latency"]),
         "guardrail": -1.0 * (np.array(decision.rung_D) >= Rung.FREEZE),
         "alignment": (spent_DG * demand_DG).sum(axis=1) / norms_D * np.maximum(1 - off_D, 0),
-        "budget": -np.minimum(off_D, 1),
+        "budget": -np.minimum(5 * off_D, 1),
         "oscillation": -np.minimum(20 * log["moved"] / (log["requested"] + 1e-9), 1),
         "cold": -np.minimum(4 * log["cold"] / (log["requested"] + 1e-9), 1),
     }

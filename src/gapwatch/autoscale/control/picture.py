@@ -24,7 +24,7 @@ class Picture:
         self.blind_A = np.ones(apps, np.bool_)  # these keep their last known values below
         self.demand_A, self.latency_A, self.requested_A, self.pending_A = np.zeros((4, apps))
         self.usual_A = np.zeros(apps)  # demand, averaged over the last few minutes
-        self.strain_A = np.ones(apps)  # latency over its domain's, averaged likewise
+        self.strain_A = np.ones(apps)  # latency over its domain's, averaged for longer
         self.demand_D, self.rate_D, self.latency_D, self.cpu_D = np.zeros((4, domains))
         self.growth_D, self.acceleration_D = np.zeros((2, domains))  # of log demand, by the minute
         self._cost_A = np.full(apps, np.nan)  # core-seconds a request
@@ -87,6 +87,8 @@ class Picture:
         self.latency_A = np.where(np.isfinite(seen.latency_A), seen.latency_A.clip(0, 10), self.latency_A)
         self.latency_D = np.where(np.isfinite(seen.latency_D), seen.latency_D.clip(0, 10), self.latency_D)
         typical_D = total_D(self.latency_A * demand_A) / (self.demand_D + _TINY)
-        strain_A = ((self.latency_A + 0.01) / (typical_D + 0.01)[domain_A]).clip(0.5, 2)
-        self.strain_A += min(minutes / 5, 1) * (strain_A - self.strain_A)
+        strain_A = ((self.latency_A + 0.01) / (typical_D + 0.01)[domain_A]).clip(0.7, 1.4)
+        # In a squeeze a few cores move latency far, so those minutes count for less.
+        calm_A = ((0.45 / typical_D.clip(0.45)) ** 3)[domain_A]
+        self.strain_A += min(minutes / 20, 0.1) * calm_A * (strain_A - self.strain_A)
         self.usual_A += min(minutes / 5, 1) * (demand_A - self.usual_A)

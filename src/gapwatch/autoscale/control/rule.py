@@ -15,24 +15,36 @@ from gapwatch.autoscale.control.orders import Orders
 from gapwatch.autoscale.control.picture import Picture
 
 
+def _fill(levels: list[Floats], total: float) -> Floats:
+    """Grant the first level whole, and each further one in proportion as far as `total` goes.
+
+    >>> _fill([np.array([1, 1]), np.array([3, 1]), np.array([3, 9])], 6).tolist()
+    [3.0, 3.0]
+    """
+    granted_D = levels[0]
+    for level_D in levels[1:]:
+        claim_D = np.maximum(level_D - granted_D, 0)
+        granted_D = granted_D + claim_D * np.clip((total - granted_D.sum()) / max(claim_D.sum(), 1e-9), 0, 1)
+    return granted_D
+
+
 class Rule:
     def __init__(self, fleet: Fleet, knobs: Knobs | None = None) -> None:
-        self.fleet, self.knobs = fleet, knobs or fleet.cluster.rule
-        knobs, high_D = (
-            self.knobs,
-            np.array([domain.tier in ("P0", "P1") for domain in fleet.cluster.domains]),
-        )
+        self.fleet = fleet
+        self.knobs = knobs = knobs or fleet.cluster.rule
+        high_D = np.array([domain.tier in ("P0", "P1") for domain in fleet.cluster.domains])
         self._easy_D = 1 + np.where(high_D, knobs.high_tier_headroom, knobs.low_tier_headroom)
         self._favor_D = np.array([domain.weight for domain in fleet.cluster.domains]) ** knobs.favor
         self._favor_D /= self._favor_D.mean()
         called_DD = fleet.cluster.calls_DD().T
         self._callers_DD = called_DD / np.maximum(called_DD.sum(axis=1, keepdims=True), 0.25)
         self._foreseen_D = np.zeros(len(high_D))  # the demand at the top of a spike that was forecast
-        top_D = np.array([domain.tier == "P0" for domain in fleet.cluster.domains])
-        self._cover_D = 1 + np.where(top_D, knobs.p0_pool_headroom, knobs.pool_headroom)
+        cover = {"P0": knobs.p0_pool_headroom, "P3": knobs.p3_pool_headroom}
+        self._cover_D = 1 + np.array([cover.get(d.tier, knobs.pool_headroom) for d in fleet.cluster.domains])
         # A little over the least warm reserve, so that the dead zone's leavings move no node.
         self._warm = (WARM_POINTS[0] + 0.004) * fleet.cluster.pool_cores
-        self._usual_D, self._pool = np.zeros(len(high_D)), 0.0  # cores
+        self._usual_D = np.zeros(len(high_D))  # cores
+        self._pools: deque[float] = deque(maxlen=max(fleet.cluster.nodes.boot_s[0] // 60, 1))  # still booting
         self._needs: deque[float] = deque(maxlen=round(knobs.hold_minutes))
 
     def lead_D(self, picture: Picture, minutes: float, most: float) -> Floats:
@@ -56,11 +68,14 @@ class Rule:
         self._foreseen_D = np.where(lift_D > 1.4, demand_D * lift_D, 0.99 * self._foreseen_D)
         self._foreseen_D[self._foreseen_D < 0.85 * demand_D] = 0
         lead_D = self.lead_D(picture, knobs.pod_lead_minutes, knobs.most_pod_lead)
+        now_lead_D = self.lead_D(picture, knobs.tight_lead_minutes, knobs.most_pod_lead)
         load_D = demand_D * (1 + knobs.slow_gain * (picture.latency_D - knobs.slow_from).clip(0, 0.3))
         soon_D = load_D * np.maximum(lift_D**knobs.event_power, lead_D) * self._favor_D
         ahead_D = self.lead_D(picture, knobs.node_lead_minutes, knobs.most_node_lead)
-        later_D = load_D * np.maximum(lift_D**knobs.event_buy_power, ahead_D)
-        pool = self._resize(picture, float(later_D.sum()), pool_factor)
+        # Growth is not followed without end: the larger a spike is already, the less is likely to be left.
+        ahead = min(load_D @ ahead_D, self._usual_D.sum() * knobs.largest_spike)
+        later = max(ahead, load_D @ np.maximum(lift_D**knobs.event_buy_power, now_lead_D))
+        pool = self._resize(picture, float(later), pool_factor)
         kept = min(pool + self._warm, cluster.pool_cores)
 
         # Pods share the nodes that exist, so that none is left Pending behind another domain's slack.
@@ -68,11 +83,10 @@ class Rule:
         fair_D = soon_D * at_hand / soon_D.sum()
         if at_hand < soon_D.sum() * (1 + knobs.tight_headroom):
             # Too little for what is coming, so the present is served first.
-            now_D = load_D * self.lead_D(picture, knobs.tight_lead_minutes, knobs.most_pod_lead)
-            now_D *= 1 + knobs.tight_headroom
-            claim_D = np.maximum(soon_D * (1 + knobs.tight_headroom) - now_D, 1e-9)
-            left = max(at_hand * (1 + knobs.queueing) - now_D.sum(), 0)
-            fair_D = now_D + claim_D * min(left / claim_D.sum(), 1)
+            levels = [
+                level_D * (1 + knobs.tight_headroom) for level_D in (load_D, load_D * now_lead_D, soon_D)
+            ]
+            fair_D = _fill(levels, at_hand * (1 + knobs.queueing))
         easy_D = np.maximum(load_D * lead_D * self._easy_D, load_D * lift_D * (1 + knobs.event_headroom))
         floors_D = np.minimum(easy_D, fair_D)
         spare = max(at_hand * (1 + knobs.overbooking) - floors_D.sum(), 0)
@@ -87,23 +101,22 @@ class Rule:
         )
 
     def _resize(self, picture: Picture, later: float, factor: float) -> float:
-        """The cores for all budgets together. They grow at once, and shrink after a long wait."""
+        """The cores for all budgets together. They grow at once, and shrink after a wait."""
         knobs, demand_D, usual_D = self.knobs, picture.demand_D, self._usual_D
         usual_D += (np.minimum(demand_D, (1 + knobs.usual_rise) * usual_D) - usual_D) / knobs.usual_minutes
         if picture.revealed > 0.05 or not 0.5 * demand_D.sum() < usual_D.sum() < 2 * demand_D.sum():
             usual_D[:] = demand_D
-        need, nodes = (
-            factor * max(usual_D @ self._cover_D, later * (1 + knobs.buy_headroom)),
-            self.fleet.cluster.nodes,
-        )
-        if picture.nodes and len(self._needs):
+        need = factor * max(float(usual_D @ self._cover_D), later * (1 + knobs.buy_headroom))
+        if self._pools and picture.revealed <= 0.05:
             # Orders cannot be taken back, and those beyond what can boot at once come no sooner.
-            batch = knobs.batches * nodes.booting_at_once
-            need = min(need, max((picture.nodes + batch) * nodes.cores - self._warm, self._pool))
+            nodes = self.fleet.cluster.nodes
+            arrived = max(self._pools[0], picture.nodes * nodes.cores - self._warm)
+            need = min(need, arrived + knobs.batches * nodes.booting_at_once * nodes.cores)
         self._needs.append(need)
         needed = max(self._needs)
-        self._pool = min(max(self._pool, needed), needed * (1 + knobs.pool_band))
-        return self._pool
+        pool = min(max(self._pools[-1], needed), needed * (1 + knobs.pool_band)) if self._pools else needed
+        self._pools.append(pool)
+        return pool
 
     def deploy(self, picture: Picture, orders: Orders) -> Wants:
         scale_D = (1 + orders.headroom_D) * self.lead_D(

@@ -139,6 +139,7 @@ class Curriculum:
             held_out=held_out,
             fixed_budgets=name == "soldiers",
             forecast_noise=FORECAST_NOISE if name == "joint" and not held_out else (0, 0),
+            largest_of=1 if held_out else stage.largest_of,
         )
 
     def _learn(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -40,13 +41,16 @@ class Setting:
     held_out: bool = False
     fixed_budgets: bool = False
     forecast_noise: tuple[float, float] = 0.0, 0.0
+    largest_of: int = 1  # so many episodes are drawn, and the one with the largest spike is played
 
     def start(self, number: int) -> tuple[Simulator, Learned, Floats]:
         """Episode `number`: its simulator, its controller and its forecasts."""
         seed, which = divmod(number, len(self.scenarios))
-        drawn = episode(
-            self.cluster, self.scenarios[which], seed, held_out=self.held_out, minutes=self.minutes
+        draw = partial(
+            episode, self.cluster, self.scenarios[which], held_out=self.held_out, minutes=self.minutes
         )
+        seeds = range(seed * self.largest_of, (seed + 1) * self.largest_of)
+        drawn = max(map(draw, seeds), key=lambda one: one.spike)
         simulator, rng = Simulator(self.cluster, drawn), np.random.default_rng(drawn.noise_seed + 1)
         if self.fixed_budgets:
             blank_MD4 = np.full((drawn.minutes + 1, len(self.cluster.domains), 4), np.nan)

@@ -38,11 +38,11 @@ LEVELS = {
     "commander": Level(CommanderEnv, rewards.COMMANDER, 0.995, 0.95, 5e-4, 8, 170, 340, 1.0),
     "soldiers": Level(SoldiersEnv, rewards.SOLDIER, 0.97, 0.9, 1e-3, 8, 128, 1024, 10.0),
 }
-EXPLORATION = 0.4
-"""The first standard deviation of actions."""
+EXPLORATION = 0.4, 0.15
+"""The first and last standard deviation of actions. Noise buys nodes, so a policy must learn to do without."""
 EASING = 0.3
 """The share of training over which shaping terms come in."""
-REPLAYS = 4
+REPLAYS = 3
 """How often an episode is played, which spreads the cost of its baseline."""
 
 
@@ -62,7 +62,7 @@ class _Policy(ActorCriticPolicy):
         assert self.action_space.shape
         self.mlp_extractor = _Heads(self._networks[0])
         self.action_net, self.value_net = nn.Identity(), nn.Identity()
-        self.log_std = nn.Parameter(torch.full(self.action_space.shape, float(np.log(EXPLORATION))))
+        self.log_std = nn.Parameter(torch.zeros(self.action_space.shape), requires_grad=False)
         self.optimizer = torch.optim.Adam(self.parameters(), lr_schedule(1), eps=1e-5)
 
 
@@ -169,5 +169,6 @@ def improve(
     for update in updates:
         agents.shaping = min((update + 1) / (EASING * updates.stop), 1) if eased else 1
         agents.gains.clear()
+        ppo.policy.log_std.fill_(np.interp(update, [0, updates.stop], np.log(EXPLORATION)))
         ppo.learn(level.steps * agents.num_envs, reset_num_timesteps=False)
         yield float(np.mean(agents.gains))

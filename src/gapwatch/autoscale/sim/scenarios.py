@@ -95,6 +95,13 @@ class Episode:
     def minutes(self) -> int:
         return len(self.traffic.level_MD) - HISTORY - 1
 
+    @property
+    def spike(self) -> float:
+        """The whole cluster's peak traffic, over that at the start."""
+        pods_D = [domain.pods for domain in self.traffic.cluster.domains]
+        total_M = (self.traffic.level_MD * (1 + self.traffic.surge_MD))[HISTORY:] @ pods_D
+        return float(total_M.max() / total_M[0])
+
 
 def episode(
     cluster: Cluster,
