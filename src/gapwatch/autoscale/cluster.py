@@ -125,13 +125,13 @@ class Knobs(Section, frozen=True, kw_only=True):
 class TunedHpa(Section, frozen=True, kw_only=True):
     """What the `hpa_tuned` baseline changes."""
 
-    target_p0: Annotated[float, _between(40, 85)] = 65
-    target_p1: Annotated[float, _between(40, 85)] = 65
-    target_p2: Annotated[float, _between(40, 85)] = 65
-    target_p3: Annotated[float, _between(40, 85)] = 65
-    stabilization_s: Annotated[float, _between(0, 1800)] = 300
-    unneeded_s: Annotated[float, _between(0, 3600)] = 600
-    spare: Annotated[float, _between(0, 0.3)] = 0.05
+    target_p0: Annotated[float, _between(40, 85)] = 64.0
+    target_p1: Annotated[float, _between(40, 85)] = 75.0
+    target_p2: Annotated[float, _between(40, 85)] = 72.0
+    target_p3: Annotated[float, _between(40, 85)] = 62.0
+    stabilization_s: Annotated[float, _between(0, 1800)] = 130
+    unneeded_s: Annotated[float, _between(0, 3600)] = 260
+    spare: Annotated[float, _between(0, 0.3)] = 0.13
 
 
 class Cluster(Section, frozen=True, kw_only=True):

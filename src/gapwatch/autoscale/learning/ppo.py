@@ -39,7 +39,7 @@ LEVELS = {
     "soldiers": Level(SoldiersEnv, rewards.SOLDIER, 0.97, 0.9, 1e-3, 8, 128, 1024, 10.0),
 }
 EXPLORATION = 0.4, 0.15
-"""The first and last standard deviation of actions. Noise buys nodes, so a policy must learn to do without."""
+"""The first and last standard deviation of actions. Noise buys nodes, so it must fade before the end."""
 EASING = 0.3
 """The share of training over which shaping terms come in."""
 REPLAYS = 3
