@@ -73,16 +73,6 @@ def audit(files, tmp_path):
     return tmp_path / "audit"
 
 
-def test_the_command_prints_what_it_prints_without_ray(cluster, files, tmp_path, capsys):
-    scan = ["scan", str(files[0]), "--json", "--out", str(tmp_path / "audit")]
-    main(scan)
-    here = capsys.readouterr().out
-
-    spread = subprocess.check_output([sys.executable, "-m", "gapwatch", *scan, "--ray", cluster.address])
-
-    assert json.loads(here)["events"] and spread.decode() == here
-
-
 FEATURES = """
 import os, pathlib, signal
 
@@ -97,10 +87,34 @@ def signs_off(text):
 """
 
 
-def test_a_scan_is_the_same_though_a_worker_is_killed(cluster, files, tmp_path, monkeypatch):
-    (module := tmp_path / "own_features.py").write_text(
+@pytest.fixture
+def module(tmp_path):
+    """A user's feature, which notes each node that runs it and kills one worker."""
+    (file := tmp_path / "own_features.py").write_text(
         FEATURES.format(driver=os.getpid(), notes=str(tmp_path))
     )
+    return file
+
+
+def test_the_command_prints_what_it_prints_without_ray(cluster, files, module, tmp_path, capsys):
+    scan = [
+        "scan",
+        str(files[0]),
+        "--json",
+        "--out",
+        str(tmp_path / "audit"),
+        f"--feature=own={module}:signs_off",
+    ]
+    main(scan)
+    here = capsys.readouterr().out
+
+    spread = subprocess.check_output([sys.executable, "-m", "gapwatch", *scan, "--ray", cluster.address])
+
+    assert (tmp_path / "killed").exists()
+    assert json.loads(here)["events"] and spread.decode() == here
+
+
+def test_a_scan_is_the_same_though_a_worker_is_killed(cluster, files, module, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     features = {"signs off": import_function("own_features:signs_off")}

@@ -2,6 +2,8 @@
 
 import argparse
 import re
+import sys
+from contextlib import redirect_stdout
 
 import gapwatch
 from gapwatch.cli import scan, shared
@@ -56,6 +58,7 @@ def _diff(args: argparse.Namespace) -> int:
     from gapwatch.report.diff import summary
 
     given = {name: getattr(args, name) for name in ("a_steps", "b_steps", "alpha", "all_prompts")}
-    result = gapwatch.diff(args.a, args.b, args.out, **given, **scan.feature_options(args))
+    with redirect_stdout(sys.stderr):  # the user's features may print
+        result = gapwatch.diff(args.a, args.b, args.out, **given, **scan.feature_options(args))
     shared.show(args, result, summary, hide=("evidence",))
     return shared.NOT_ENOUGH_EVIDENCE if result.inconclusive else shared.DONE

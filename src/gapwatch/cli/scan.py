@@ -1,6 +1,8 @@
 """`gapwatch scan` and `gapwatch demo`."""
 
 import argparse
+import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import gapwatch
@@ -73,7 +75,9 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _scan(args: argparse.Namespace) -> int:
-    return _show(args, gapwatch.scan(args.path, args.out, ray=args.ray, **options(args)))
+    with redirect_stdout(sys.stderr):  # the user's features may print, and so does Ray when a worker dies
+        audit = gapwatch.scan(args.path, args.out, ray=args.ray, **options(args))
+    return _show(args, audit)
 
 
 def _demo(args: argparse.Namespace) -> int:
