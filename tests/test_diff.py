@@ -154,6 +154,10 @@ def test_missing_responses_and_per_step_metrics_are_no_evidence():
     assert "960 rows of B have no response" in " ".join(result.notes)
 
 
+def test_empty_responses_are_not_a_clean_result(rebound):
+    assert "empty" in halves(rebound.with_columns(response=pl.lit(""))).inconclusive
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_evidence_bounds_the_exact_randomization_test(seed):
     rng = np.random.default_rng(seed)

@@ -62,9 +62,6 @@ def conclude(sides: Sides, alpha: float, *, all_prompts: bool) -> Diff:
             )
     if found.ungrouped:
         notes.append(f"{found.ungrouped:,} more features differ, weakly, and belong to no finding.")
-    thin = (
-        f"Only {matching.sets} prompt groups could be matched, and a difference takes {FEWEST_SETS} to show."
-    )
     return Diff(
         a=a,
         b=b,
@@ -73,7 +70,7 @@ def conclude(sides: Sides, alpha: float, *, all_prompts: bool) -> Diff:
         shared_prompts=len(np.unique(design.prompts[on_shared])),
         matched_sets=matching.sets,
         features_tested=found.tested,
-        inconclusive=thin if matching.sets < FEWEST_SETS and not shown else None,
+        inconclusive=None if shown else _why_untestable(joined, matching),
         differences=[difference for difference, _ in shown],
         evidence=[showing for _, showing in shown],
         watched=[_watched(feature.name, sides, payer) for feature in sides.custom],
@@ -81,6 +78,16 @@ def conclude(sides: Sides, alpha: float, *, all_prompts: bool) -> Diff:
         prompt_words=found.prompt_words,
         notes=notes,
     )
+
+
+def _why_untestable(joined: History, matching: Matching) -> str | None:
+    if not (joined.length > 0).any():
+        return "Every response is empty, so no behavior could be tested."
+    if matching.sets < FEWEST_SETS:
+        return (
+            f"A difference takes {FEWEST_SETS} matched prompt groups to show, and there are {matching.sets}."
+        )
+    return None
 
 
 def _design(sides: Sides, usable: Bools, all_prompts: bool) -> _Design:

@@ -55,10 +55,10 @@ class Matching:
     @cached_property
     def group_weights(self) -> Floats:
         """Summed over a set with these, the groups' values give B's mean less A's, times the set's weight."""
-        return np.asarray(self._unit_weights / self._groups_U)[self.unit_of_group]
+        return (self._unit_weights / self._groups_U)[self.unit_of_group]
 
     def _contrasts(self, values: Floats) -> Floats:
-        return np.bincount(self.set_of_group, self.group_weights * values[self.groups])
+        return np.bincount(self.set_of_group, self.group_weights * values[self.groups]).astype(float)
 
     def levels(self, values: Floats) -> tuple[float, float]:
         """The means of A and of B, weighted alike."""
