@@ -68,7 +68,7 @@ def commander_terms(simulator: Simulator, decisions: Sequence[Decision]) -> dict
     # so no cut earns it, and it grows with the size of the spike.
     uncovered_TD = forecast_TD * (1 + SAFE_HEADROOM) - share_TD * cluster.pool_cores
     uncovered_TD = np.fmin(np.fmax(uncovered_TD, 0), np.fmax(forecast_TD - log["demand"], 0))
-    most_booted = cluster.nodes.booting_at_once * TICK_S / max(np.mean(cluster.nodes.boot_s), TICK_S)
+    most_booted = cluster.nodes.booting_at_once * TICK_S / max(sum(cluster.nodes.boot_s) / 2, TICK_S)
     return {
         "adherence": adherence(log["latency"]).mean(axis=1),
         "degradation": -(weight_D * np.clip(log["latency"] - 1, 0, 1)).max(axis=1),

@@ -55,7 +55,7 @@ class Rule:
         lead_D = np.exp(np.minimum(np.maximum(growth_D, 0) * (picture.age_minutes + minutes), most))
         # A spike that was forecast has a known top.
         top_D = self._foreseen_D / (picture.demand_D + 1e-9)
-        return np.where(top_D > 0.85, np.minimum(lead_D, np.maximum(top_D, 1)), lead_D)
+        return np.asarray(np.minimum(lead_D, np.where(top_D > 0.85, np.maximum(top_D, 1), np.inf)))
 
     def command(
         self, picture: Picture, forecast_D4: Floats, previous: Orders | None, pool_factor: float = 1.0
