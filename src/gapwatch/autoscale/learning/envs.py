@@ -91,7 +91,7 @@ class _Env(gymnasium.Env[Observation, Action]):
     ) -> None:
         self.setting = setting
         self.shaping = 1.0
-        self.observation_space = spaces.Dict(  # type: ignore[assignment]
+        self.observation_space = spaces.Dict(
             {name: spaces.Box(-10, 10, shape) for name, shape in shapes.items()}
         )
         self.action_space = spaces.Box(-1, 1, actions)

@@ -24,7 +24,7 @@ def _critic(inputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), _head(64, 1))
 
 
-class CommanderNetwork(nn.Module):  # type: ignore[misc]
+class CommanderNetwork(nn.Module):
     """The same weights read every domain, and then each is seen beside the mean of all."""
 
     def __init__(self, domains: int) -> None:
@@ -43,7 +43,7 @@ class CommanderNetwork(nn.Module):  # type: ignore[misc]
         return value
 
 
-class SoldierNetwork(nn.Module):  # type: ignore[misc]
+class SoldierNetwork(nn.Module):
     """Shared by all domains. A few queries attend over all applications, at a cost linear in their number."""
 
     def __init__(self, domains: int) -> None:

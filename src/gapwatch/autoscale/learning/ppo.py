@@ -66,7 +66,7 @@ class _Policy(ActorCriticPolicy):
         self.optimizer = torch.optim.Adam(self.parameters(), lr_schedule(1), eps=1e-5)
 
 
-class _Heads(nn.Module):  # type: ignore[misc]
+class _Heads(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network, self.forward_actor, self.forward_critic = network, network.act, network.judge
