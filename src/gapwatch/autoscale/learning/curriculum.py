@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from dataclasses import replace as changed
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -46,6 +46,11 @@ class StageResult(Struct, frozen=True, kw_only=True):
     notes: list[str]
     checkpoint: str
     report: str
+
+
+class _Validation(NamedTuple):
+    reward: float
+    breaches: int
 
 
 def _shown(items: Iterable[Item], total: int, unit: str) -> Iterator[Item]:
@@ -145,7 +150,7 @@ class Curriculum:
     def _learn(
         self, name: str, level: str, updates: int, progress: Progress, before: Checkpoint
     ) -> Checkpoint:
-        """Train one level with the other frozen, and keep the result unless it earns less than before."""
+        """Train one level with the other frozen, and undo it if it earns less or breaches more."""
         # The draft carries its own place, so a kill can never leave weights and count apart.
         mark = digest(progress.inputs, level)
         draft = self.workshop.path(name, f"draft-{level}-{mark[:16]}.safetensors")
@@ -172,12 +177,14 @@ class Curriculum:
                 gain,
             )
         after = changed(before, weights=after.weights)
-        old, new = (self._earnings(name, checkpoint) for checkpoint in (before, after))
+        old, new = (self._validate(name, checkpoint) for checkpoint in (before, after))
+        better = new.reward >= old.reward and new.breaches <= old.breaches
         progress.notes.append(
-            f"Training the {level} took the mean reward on validation episodes from {old:.4f} to {new:.4f}"
-            + ("." if new >= old else ", so it was undone.")
+            f"On validation episodes, training the {level} took the mean reward from {old.reward:.4f} to "
+            f"{new.reward:.4f}, and breach ticks from {old.breaches} to {new.breaches}"
+            + ("." if better else ", so it was undone.")
         )
-        return after if new >= old else before
+        return after if better else before
 
     def _level(self, name: str) -> ppo.Level:
         """With the plan's simulators, and a batch that divides what they collect."""
@@ -186,11 +193,14 @@ class Curriculum:
         batch = next(size for size in range(level.batch, 0, -1) if collected % size == 0)
         return changed(level, simulators=self.plan.simulators, batch=batch)
 
-    def _earnings(self, name: str, checkpoint: Checkpoint) -> float:
+    def _validate(self, name: str, checkpoint: Checkpoint) -> _Validation:
         episodes = self.plan.validation_episodes
         setting = changed(self._setting(name, checkpoint, held_out=False), forecast_noise=(0, 0))
-        played = _shown(trial(setting, episodes, workers=self.workers), episodes, "validation episodes")
-        return float(np.mean([rows.rewarded["reward"].to_numpy().mean() for rows in played]))
+        played = list(_shown(trial(setting, episodes, workers=self.workers), episodes, "validation episodes"))
+        return _Validation(
+            float(np.mean([rows.rewarded["reward"].to_numpy().mean() for rows in played])),
+            sum(int((~rows.gated["met_slo"]).sum()) for rows in played),
+        )
 
     def _judge(self, name: str, checkpoint: Checkpoint, progress: Progress, reused: bool) -> StageResult:
         paths = [self.workshop.path(name, f"{table}.parquet") for table in Rows._fields]

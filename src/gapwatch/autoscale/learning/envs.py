@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gapwatch.arrays import Floats
 from gapwatch.autoscale import rewards
 from gapwatch.autoscale.cluster import Cluster, load_cluster
+from gapwatch.autoscale.control.allocate import STICKINESS
 from gapwatch.autoscale.control.loop import Loop
 from gapwatch.autoscale.control.orders import Orders
 from gapwatch.autoscale.control.picture import Picture
@@ -165,7 +166,10 @@ class SoldiersEnv(_Env):
         base = self.controller.rule.deploy(loop.picture, loop.orders)
         decision = loop.act(self.controller.soldiers.want(action, base))
         play.step(simulator, loop)
-        terms = rewards.soldier_terms(simulator, decision, simulator.fleet.total_D(base.cores_A))
+        # Bounds are whole pods and move reluctantly. A Soldier charged for that would starve its domain.
+        fleet = simulator.fleet
+        released_D = fleet.total_D(base.cores_A * (1 + STICKINESS) + fleet.request_A / 2)
+        terms = rewards.soldier_terms(simulator, decision, released_D)
         reward_D = rewards.total(terms, rewards.SOLDIER, self.shaping)
         info = {"terms": terms, "rewards": reward_D}
         return self._observe(loop.sense()), float(reward_D.mean()), False, simulator.done, info
