@@ -8,6 +8,7 @@ from msgspec.structs import replace
 import gapwatch
 from gapwatch import InputError, gates
 from gapwatch.readers import read
+from gapwatch.report.gates import summary
 
 
 def ticks(episodes=120, steps=40, seed=0):
@@ -192,3 +193,16 @@ def test_a_late_jump_fails_its_stage(judged):
     assert failed(judged(pl.DataFrame({"kl": kl}), 'metric = "kl"; max = 1')) == [
         {"stage": "steps 1500-1999"}
     ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "rule"),
+    [
+        ("max = 25", "mean of x: at most 25\n"),
+        ("min = -1; max = 0.5", "mean of x: at least -1 and at most 0.5\n"),
+        ("max = 0.25", "rate of x: at most 25%\n"),
+    ],
+)
+def test_zeros_are_shown_as_a_rate_only_if_the_band_could_be_one(gate_file, keys, rule):
+    ruling = gapwatch.gate(pl.DataFrame({"x": np.zeros(2000)}), gate_file(f'metric = "x"; {keys}'))
+    assert ruling.verdict == "pass" and rule in summary(ruling)

@@ -44,7 +44,12 @@ def measure(scope: Scope, gate: Gate, pass_alpha: float, fail_alpha: float) -> M
     alphas = pass_alpha, fail_alpha / sum(len(cut.places) for cut in cuts)
     readings = [found for cut in cuts for found in _read(scope, cut, gate, values, known, alphas)]
     notes = ["Each row is a logged mean, and all rows weigh the same."] if source.logged_means else []
-    return Measured(values.measure, gate.band, values.is_share, readings, doubt, notes)
+    return Measured(values.measure, gate.band, values.is_share and _fits_share(gate), readings, doubt, notes)
+
+
+def _fits_share(gate: Gate) -> bool:
+    """A count that happens to hold only zeros and ones is told from a rate by a limit that no rate has."""
+    return all(0 <= end <= 1 for end in (gate.min, gate.max) if end is not None)
 
 
 def _most_missing(gate: Gate) -> float:
@@ -69,7 +74,8 @@ def _values(scope: Scope, gate: Gate) -> _Values:
     if gate.quantile:
         return _Values(f"{gate.quantile:g} quantile of {gate.metric}", x)
     is_share = all(((part == 0) | (part == 1) | np.isnan(part)).all() for part in (x[:100], x))
-    return _Values(f"{'rate' if is_share else 'mean'} of {gate.metric}", x, is_share=is_share)
+    what = "rate" if is_share and _fits_share(gate) else "mean"
+    return _Values(f"{what} of {gate.metric}", x, is_share=is_share)
 
 
 def _read(
