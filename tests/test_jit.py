@@ -29,3 +29,15 @@ def test_compiled_code_is_announced_cached_outside_the_install_and_never_stale(t
     assert [run(), run()] == [("1", True), ("1", False)]
     (package / "number.py").write_text("NUMBER = 2\n")
     assert run() == ("2", True)
+
+
+def test_loading_compiled_code_does_not_import_scipy():
+    """A kernel that calls a reduction such as `mean` or `argmax` does, and slows every start by a fifth."""
+    run = Path(__file__).parent / "data" / "trl-sentiment"
+    code = (
+        "import gapwatch, sys; gapwatch.scan(sys.argv[1], columns={'outcome': 'distinct_words'}); "
+        "print('numba.np.arraymath' in sys.modules)"
+    )
+    gapwatch.scan(run, columns={"outcome": "distinct_words"})  # compiles, if nothing has yet
+    done = subprocess.run([sys.executable, "-c", code, run], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "False"

@@ -1,5 +1,7 @@
 """Changes in numbers whose successive values resemble each other."""
 
+from contextlib import closing
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,7 +10,11 @@ from test_detection import alerts_of
 from test_gaps import drifting
 
 import gapwatch
+from gapwatch.audit.conclude import conclude
+from gapwatch.audit.pipeline import Pipeline
+from gapwatch.detect.alerts import Alert
 from gapwatch.readers import read
+from gapwatch.report import wording
 
 
 def log_of(series, **columns):
@@ -81,3 +87,52 @@ def test_batching_and_later_steps_never_change_an_alert(tmp_path):
 
     assert alerts_of(rows.iter_slices(7), tmp_path / "pieces") == whole
     assert alerts_of([rows.head(500)], tmp_path / "prefix") == [alert for alert in whole if alert.at < 500]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("rows_a_step", [1, 3, 7])
+def test_constant_columns_never_alert(rows_a_step):
+    step = np.arange(6000 * rows_a_step) // rows_a_step
+    log = pl.DataFrame({"step": step}).with_columns(a=221.3, b=0.1, c=-1e-7 / 3, d=1e15 / 7)
+    assert gapwatch.scan(log).alerts == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_change_of_group_size_moves_no_mean():
+    run = planted_run(samples=lambda step, _: 5 if step < 30 else 7)
+    run = run.with_columns(cost=pl.when(pl.col("topic") == "a").then(0.1).otherwise(221.3))
+    assert not gapwatch.scan(run).events
+
+
+def test_a_small_move_of_a_large_number_is_not_rounding():
+    (event,) = gapwatch.scan(log_of(np.repeat([[1e9, 1e9 + 1]], 200, axis=1))).events
+    assert (event.direction, event.onset_step, event.after - event.before) == ("rise", 200, 1)
+
+
+def test_a_fall_that_spikes_hide_from_the_mean_is_told_by_the_median():
+    run = planted_run(steps=80, prompts=16, samples=1)
+    late, row = pl.col("step") > 40, pl.int_range(pl.len())
+    noise = pl.Series(np.random.default_rng(0).normal(0, 0.01, len(run)))
+    run = run.with_columns(wait=pl.when(late & (row % 16 == 0)).then(9).otherwise(0.8 - 0.1 * late) + noise)
+    (event,) = gapwatch.scan(run).events
+    assert (event.direction, event.medians) == ("fall", True)
+    assert (event.before, event.after) == pytest.approx((0.8, 0.7), abs=0.01)
+    assert wording.movement(event).startswith("The median went from 0.")
+
+
+def test_levels_always_move_in_the_direction_that_is_told():
+    rng, step = np.random.default_rng(0), np.arange(600)
+    spikes = 6 * (step % rng.integers(8, 30, (12, 1)) == 0)
+    events = gapwatch.scan(log_of(rng.normal(0, 0.02, (12, 600)) + (step > 300) * (spikes - 0.2))).events
+    changes = [change for event in events for change in (event, *event.later_changes)]
+    assert len(changes) > 5
+    assert all(c.after > c.before if c.direction == "rise" else c.after < c.before for c in changes)
+
+
+def test_an_alert_that_no_level_bears_out_is_counted_but_is_no_event(tmp_path):
+    run = read(log_of(np.linspace([0.8], [0.802], 20).T))
+    with closing(Pipeline(tmp_path)) as pipeline:
+        list(pipeline.feed(run.batches))
+        pipeline.alerts = [Alert("m0", None, slice=0, sign=-1, since=0, at=15, log_evidence=20)]
+        audit, _ = conclude(pipeline, run.source)
+    assert not audit.events and "belong to no event" in audit.notes[-1]

@@ -52,6 +52,7 @@ class Change(Struct, frozen=True, kw_only=True):
     alert_step: int
     before: float
     after: float
+    medians: bool = False  # the levels are a metric's medians, since rare values took its mean the other way
 
 
 class Event(Struct, frozen=True, kw_only=True):
@@ -67,6 +68,7 @@ class Event(Struct, frozen=True, kw_only=True):
     last_clean_step: int | None  # the last logged step that shows no sign of the change
     before: float
     after: float
+    medians: bool = False  # as in a `Change`
     later_changes: list[Change] = field(default_factory=list)
     where: dict[str, str] = field(default_factory=dict)  # the slice that holds the change; empty: all
     persistence: float | None = None  # share of the steps after the alert at which the change still held

@@ -44,13 +44,17 @@ def wilson(share: Floats, count: Floats, z: float = Z95) -> tuple[Floats, Floats
 
 def means(layout: Layout, values: Floats, *, share: bool, pool: int = 1) -> tuple[Floats, Floats, Floats]:
     """The mean of group values for each `pool` steps, and its 95% interval. NaN where unmeasured."""
-    known = ~np.isnan(values)
-    point, x = layout.step_holding_group[known] // pool, values[known]
-    points = -(-len(layout.steps) // pool)
-    n = np.bincount(point, minlength=points).astype(float)
+    missing, firsts = np.isnan(values), layout.group_of_step[:-1:pool]
+
+    def totals(x: Floats) -> Floats:
+        return np.add.reduceat(np.where(missing, 0, x) if missing.any() else x, firsts)
+
+    n = np.add.reduceat(~missing, firsts, dtype=np.float64)
     with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.bincount(point, x, points) / n
-        squares = np.bincount(point, (x - mean[point]) ** 2, points)
+        mean = totals(values) / n
+        excess = np.repeat(mean, np.diff(firsts, append=len(values)))
+        excess -= values
+        squares = totals(np.square(excess, out=excess))
         if not share:
             half = t95(n - 1) * np.sqrt(squares / (n * (n - 1)))
             return mean, mean - half, mean + half

@@ -1,6 +1,7 @@
 """Turn what a pipeline has seen so far into an audit and its tables."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ from gapwatch.events.build import Finding, find_events
 from gapwatch.events.grouping import Candidate
 from gapwatch.events.history import History
 from gapwatch.findings import Audit, Evidence, Source
-from gapwatch.parallel import cores, ordered_map
+from gapwatch.parallel import result_of
 
 EVENTS_WITH_EXAMPLES = 25
 FEWEST_GROUPS = 32
@@ -32,13 +33,6 @@ def conclude(
 ) -> tuple[Audit, dict[str, pl.DataFrame]]:
     history = pipeline.history()
     layout, ids = history.layout, history.rows["id"]
-    findings, ungrouped = find_events(pipeline.alerts, history, pipeline.postings.carriers)
-    chosen = [(f.habit, f.choices) for f in findings[:EVENTS_WITH_EXAMPLES]]
-    examples = examples_of(chosen, history, pipeline.folder / "text", pipeline.custom)
-    examples += [[] for _ in findings[EVENTS_WITH_EXAMPLES:]]
-    curves = ordered_map(
-        lambda f: stats.curve(layout, f.values, share=f.event.kind != "metric"), findings, cores()
-    )
     has_reward = not np.isnan(history.group_reward).all()
     audit = Audit(
         source=replace(source, slices=history.slicer.axes),
@@ -51,7 +45,22 @@ def conclude(
         features_tested=pipeline.features_tested,
         alerts=len(pipeline.alerts),
         inconclusive=None if pipeline.alerts else _why_untestable(pipeline, history),
-        notes=_notes(pipeline, history, ungrouped),
+        notes=[],
+        events=[],
+        evidence=[],
+        reward_curve=stats.curve(layout, history.group_reward, share=False) if has_reward else None,
+    )
+    with ThreadPoolExecutor(1) as beside:
+        searched = beside.submit(with_gaps, audit, history, terms, outcomes, gap_alpha or audit.alpha)
+        findings, ungrouped = find_events(pipeline.alerts, history, pipeline.postings.carriers)
+        chosen = [(f.habit, f.choices) for f in findings[:EVENTS_WITH_EXAMPLES]]
+        examples = examples_of(chosen, history, pipeline.folder / "text", pipeline.custom)
+        examples += [[] for _ in findings[EVENTS_WITH_EXAMPLES:]]
+        curves = [stats.curve(layout, f.values, share=f.event.kind != "metric") for f in findings]
+        audit = result_of(searched)
+    audit = replace(
+        audit,
+        notes=_notes(pipeline, history, ungrouped) + audit.notes,
         events=[
             replace(
                 f.event,
@@ -62,7 +71,6 @@ def conclude(
             for rank, (f, shown) in enumerate(zip(findings, examples, strict=True), 1)
         ],
         evidence=[Evidence(curve, shown) for curve, shown in zip(curves, examples, strict=True)],
-        reward_curve=stats.curve(layout, history.group_reward, share=False) if has_reward else None,
     )
     tables = {
         "rows": history.rows.with_row_index("row"),
@@ -70,7 +78,7 @@ def conclude(
         "series": _series_table(findings, history),
         "members": _members_table(findings, history),
     }
-    return with_gaps(audit, history, terms, outcomes, gap_alpha or audit.alpha), tables
+    return audit, tables
 
 
 def _why_untestable(pipeline: Pipeline, history: History) -> str | None:

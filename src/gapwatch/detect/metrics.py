@@ -108,9 +108,17 @@ class MetricDetector:
         # Ranks are kept from the start, for a column such as a reward that is 0 until the first success.
         if len(order := np.flatnonzero(chosen & (groups.sampled | ~early))):
             order = order[np.lexsort((classes[order], steps[order]))]
-            raised = ranks.update(means[order], classes[order], steps[order], tests[order], self._alpha)
+            raised = ranks.update(
+                _rounded(means[order]), classes[order], steps[order], tests[order], self._alpha
+            )
             found += [alert for alert in raised if alert.at >= sample_from]
         return found
+
+
+def _rounded(means: Floats) -> Floats:
+    """To twelve digits or so. The mean of equal values depends on their number, and ranks would show that."""
+    fraction, exponent = np.frexp(means)
+    return np.ldexp(np.rint(fraction * 2**40), exponent - 40)
 
 
 def _first_spread(layout: Layout, values: Floats, sampled: Bools) -> int | None:

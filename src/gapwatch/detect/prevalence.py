@@ -23,6 +23,7 @@ U = np.uint64
 
 _TESTS, _KEYS, _NAME_BYTES = range(3)
 _SEEN_ONCE = 1 << 62
+_NEVER = 2**31 - 1
 _TEST_BYTES = TEST.itemsize
 _AHEAD = 12  # how far ahead of its use memory is asked for
 
@@ -33,6 +34,8 @@ class _State(NamedTuple):
     table: Words  # rows of a hashed (key, slice) and its test, or else _SEEN_ONCE + its first sighting
     tests: NDArray[Any]
     due: NDArray[np.int32]  # the step at which to look at a test even if its feature stays away
+    soonest: NDArray[np.int32]  # for each 64 tests, a step before which none is due
+    sighted: Words  # for each 64 tests, a bit for those whose feature is in this step
     labels: Words  # for each test, the feature's key and the span of its name in `names`
     names: Bytes
     queue: Ints  # scratch
@@ -52,6 +55,8 @@ class PrevalenceDetector:
             table=np.zeros((1 << 12, 2), U),
             tests=np.zeros(0, TEST),
             due=np.zeros(0, np.int32),
+            soonest=np.zeros(0, np.int32),
+            sighted=np.zeros(0, U),
             labels=np.zeros((0, 2), U),
             names=np.zeros(0, np.uint8),
             queue=np.zeros(0, np.int64),
@@ -106,6 +111,8 @@ class PrevalenceDetector:
             state = state._replace(
                 tests=_grown(state.tests, (room,), tests),
                 due=_grown(state.due, (room,), tests),
+                soonest=_grown(state.soonest, (room // 64 + 1,)),
+                sighted=_grown(state.sighted, (room // 64 + 1,)),
                 labels=_grown(state.labels, (room, 2), tests),
                 queue=np.zeros(2 * room, np.int64),
                 raised=np.zeros((2 * room, 4)),
@@ -149,7 +156,7 @@ def _rehash(table: Words, bigger: Words) -> None:
 def _sight(state: _State, index: int, sighting: int) -> None:
     """Count a group in which a test's feature was seen. `sighting` packs its step, size and carriers."""
     test = state.tests[U(index)]
-    state.due[U(index)] = sighting >> 16
+    state.sighted[U(index >> 6)] |= U(1) << U(index & 63)
     state.families[U(test.family), 1] += 1
     test.sightings += 1
     for level in range(LEVELS):
@@ -208,6 +215,26 @@ def _take_group(
         _sight(state, queue[U(q)] >> 16, step << 16 | queue[U(q)] & 0xFFFF)
 
 
+@inline
+def _queue_due(state: _State, step: int) -> int:
+    """Queue the tests that were sighted or are due. In a long run most are neither, and are not visited."""
+    tests, queued = state.sizes[_TESTS], 0
+    for word in range((tests + 63) >> 6):
+        chosen, state.sighted[U(word)] = state.sighted[U(word)], 0
+        if state.soonest[U(word)] <= step:
+            soonest = _NEVER
+            for bit in range(min(64, tests - 64 * word)):
+                due = state.due[U(64 * word + bit)]
+                chosen |= U(due <= step) << U(bit)
+                soonest = min(soonest, due if due > step else _NEVER)
+            state.soonest[U(word)] = soonest
+        while chosen:
+            state.queue[U(queued)] = 64 * word + popcount(~chosen & (chosen - U(1)))
+            chosen &= chosen - U(1)
+            queued += 1
+    return queued
+
+
 @tight_kernel
 def _step(state: _State, postings: Postings, groups: Ints, slices: Ints, step: int, alpha: float) -> int:
     """Take in one step, whose groups are rows of (first posting, end, size). Return its number of alerts."""
@@ -224,10 +251,7 @@ def _step(state: _State, postings: Postings, groups: Ints, slices: Ints, step: i
                     seen[step + 1, slice_, level] += state.levels[n, n, level] > 0
                 _take_group(state, postings, groups[group, 0], groups[group, 1], n, slice_, step)
 
-    queued = count = 0
-    for index in range(state.sizes[_TESTS]):
-        queue[U(queued)] = index
-        queued += state.due[U(index)] <= step
+    queued, count = _queue_due(state, step), 0
     for q in range(queued):
         for offset in range(0, _TEST_BYTES + 63, 64):
             prefetch(state.tests, queue[U(min(q + _AHEAD // 2, queued - 1))] * _TEST_BYTES + offset)
@@ -244,4 +268,5 @@ def _step(state: _State, postings: Postings, groups: Ints, slices: Ints, step: i
                 count += 1
                 restart(test, step + 1)
         state.due[U(index)] = step + 1 + patience(test, state.stakes, seen, step)
+        state.soonest[U(index >> 6)] = min(state.soonest[U(index >> 6)], state.due[U(index)])
     return count

@@ -146,20 +146,20 @@ def _advance(
             continue
         needed = threshold(alpha, state.looks, tests[start] ** -CROWDING) - SLACK
         state.looks, state.waited = state.looks + 1, 0
-        evidence, sign, earliest = _look(ticks, True)
+        evidence, sign, earliest = _look(ticks, True, needed)
         if evidence >= needed and state.episodes:  # each episode may have a level of its own
-            evidence = min(evidence, _look(episodes, False)[0])
+            evidence = min(evidence, _look(episodes, False, needed)[0])
         if evidence < needed and episodes.count >= FEWEST_BLOCKS:
-            evidence, sign, earliest = _look(episodes, True)
             looks = min(state.looks, state.episodes)  # only a new episode changes what is seen here
             needed = threshold(alpha, looks, tests[start] ** -CROWDING / 2) - SLACK  # halved for a second try
+            evidence, sign, earliest = _look(episodes, True, needed)
         if evidence >= needed:
             return stop, evidence, sign, earliest
     return stop, 0.0, 0, 0
 
 
 @kernel
-def _look(blocks: Any, memory: bool) -> tuple[float, int, int]:
+def _look(blocks: Any, memory: bool, needed: float) -> tuple[float, int, int]:
     """The log evidence of a change, its sign, and the earliest step at which it can have begun."""
-    evidence, sign, jump = change_evidence(blocks.sums[: blocks.count], memory)
+    evidence, sign, jump = change_evidence(blocks.sums[: blocks.count], memory, needed)
     return evidence, sign, blocks.firsts[jump - 1] if jump else 0

@@ -23,6 +23,9 @@ OUTLIER_COST = 8.0
 LONGEST_WARM_UP = 0.88
 """A series may start far from its level, as a running mean does, if it forgets that start this quickly."""
 
+ROUNDING = 1e-11
+"""Values this close, for their size, are equal. Sums of one constant differ with the order of adding."""
+
 _MEMORIES = np.array([0.0, 0.2, 0.4, 0.55, 0.7, 0.8, 0.88, 0.94, 0.98, 0.995])
 """Correlations between one value and the next."""
 
@@ -33,49 +36,72 @@ _CHOICES = math.log(3 * len(_MEMORIES))  # a change pays for picking its shape a
 
 
 @kernel
-def change_evidence(values: Floats, memory: bool) -> tuple[float, int, int]:
+def change_evidence(values: Floats, memory: bool, needed: float) -> tuple[float, int, int]:
     """The log evidence for a jump or a ramp, its sign, and the first value after a jump, or 0 for a ramp.
 
-    Without `memory`, the values are taken to be independent.
+    Without `memory`, the values are taken to be independent. Evidence short of `needed` may be overstated,
+    but stays short of it.
     """
     n, order = len(values), np.argsort(values)
-    if n < 4 or values[order[0]] == values[order[-1]]:
+    if n < 4 or _equal(values[order[0]], values[order[-1]]):
         return 0.0, 0, 0
     ranks, start = np.empty(n), 0
     for stop in range(1, n + 1):
-        if stop == n or values[order[stop]] != values[order[start]]:
+        if stop == n or not _equal(values[order[start]], values[order[stop]]):
             for i in range(start, stop):
                 ranks[order[i]] = start + stop
             start = stop
-    by_rank, rank_sign, rank_jump, _ = _ratio(ranks, memory)
-    by_value, sign, jump, long_tails = _ratio(values, memory)
+    by_rank, rank_sign, rank_jump, _ = _ratio(ranks, memory, needed - VALUES_OVER_RANKS)
+    by_value, sign, jump, long_tails = _ratio(values, memory, needed)
     if by_value < by_rank:
         return by_rank, rank_sign, rank_jump
     return min(by_value, by_rank + VALUES_OVER_RANKS) if long_tails else by_value, sign, jump
 
 
+@inline
+def _equal(low: float, high: float) -> bool:
+    return high - low <= ROUNDING * abs(high)
+
+
 @kernel
-def _ratio(values: Floats, memory: bool) -> tuple[float, int, int, bool]:
+def _centred(values: Floats) -> Floats:
+    """The values about their mean, scaled so that the furthest is 1 away."""
+    total, least, most = 0.0, values[0], values[0]
+    for value in values:
+        total, least, most = total + value, min(least, value), max(most, value)
+    mean, series = total / len(values), np.empty(len(values))
+    for t in range(len(values)):
+        series[t] = (values[t] - mean) / max(most - mean, mean - least)
+    return series
+
+
+@kernel
+def _ratio(values: Floats, memory: bool, needed: float) -> tuple[float, int, int, bool]:
     """As `change_evidence`, and whether the series' moves may have long tails."""
-    n, series = len(values), values - values.mean()
-    series /= np.abs(series).max()
+    n, series = len(values), _centred(values)
     backwards, shocks = series[::-1].copy(), np.empty(n)
+    memories = _MEMORIES[: len(_MEMORIES) if memory else 1]
     unchanged = changed = -np.inf
     sign = jump = 0
-    tails = 0.0  # ends as that of the longest memory, whose shocks are the series' moves
-    for rho in _MEMORIES[: len(_MEMORIES) if memory else 1]:
+    for rho in memories:
         fit, squares, level_norm = _whiten(series, rho, shocks)
-        gain, tails = _outlier_gain(shocks, squares, (1 - rho) ** 2 / level_norm)
-        unchanged = max(unchanged, fit, fit + gain)
-        if rho <= LONGEST_WARM_UP:
-            astray = shocks[0] ** 2 / (1 - (1 - rho * rho) / level_norm) / squares
-            unchanged = max(unchanged, fit + _gain(astray, n) - math.log(n) / 2)
+        unchanged = max(unchanged, fit)
         ahead, way, length = _best_change(shocks, rho, level_norm)
         _whiten(backwards, rho, shocks)  # a ramp that levels off is one that sets out, read backwards
         behind, way_back, length_back = _best_change(shocks, rho, level_norm)
         if (fit := fit + _gain(max(ahead, behind) / squares, n)) > changed:
             changed = fit
             sign, jump = (way, (n - length) % n) if ahead >= behind else (-way_back, length_back)
+    if changed - unchanged - _CHOICES < needed:  # the other explanations could only take from it
+        return changed - unchanged - _CHOICES, sign, jump, True
+    tails = 0.0  # ends as that of the longest memory, whose shocks are the series' moves
+    for rho in memories:
+        fit, squares, level_norm = _whiten(series, rho, shocks)
+        gain, tails = _outlier_gain(shocks, squares, (1 - rho) ** 2 / level_norm)
+        unchanged = max(unchanged, fit + gain)
+        if rho <= LONGEST_WARM_UP:
+            astray = shocks[0] ** 2 / (1 - (1 - rho * rho) / level_norm) / squares
+            unchanged = max(unchanged, fit + _gain(astray, n) - math.log(n) / 2)
     for i in range(len(_NOISY) * memory):
         unchanged = max(unchanged, _noisy_fit(series, _NOISY[i, 0], _NOISY[i, 1]) - math.log(len(_NOISY)))
     return changed - unchanged - _CHOICES, sign, jump, tails > 1 or n < FEWEST_FOR_TAILS

@@ -1,6 +1,5 @@
 """From a run's alerts to its ranked events."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from gapwatch.detect.alerts import Alert
 from gapwatch.events import bits, exemplars, prompts
 from gapwatch.events.grouping import Candidate, Habit, group
 from gapwatch.events.history import History, metric_columns
-from gapwatch.events.measure import Track, describe
+from gapwatch.events.measure import Track, borne_out, describe
 from gapwatch.events.payoff import SURE, Payoff, Payoffs
 from gapwatch.events.shifts import place
 from gapwatch.features import kinds
@@ -69,10 +68,10 @@ def find_events(alerts: list[Alert], history: History, carriers_of: CarriersOf) 
 
     habits, left = group(list(filter(is_the_policys, candidates)), history)
     findings = [_behavior(habit, payoffs, history) for habit in habits]
-    findings += _metrics([alert for alert in alerts if alert.key is None], explainer, history)
-    findings += [_prompt_mix(change, history) for change in changes]
+    moved, void = _metrics([alert for alert in alerts if alert.key is None], explainer, history)
+    findings += moved + [_prompt_mix(change, history) for change in changes]
     findings.sort(key=lambda f: ([-x for x in f.harm], f.event.alert_step, f.event.features))
-    return findings, len(left) + sum(len(by_key[key]) for key in by_key.keys() - features.keys())
+    return findings, len(left) + void + sum(len(by_key[key]) for key in by_key.keys() - features.keys())
 
 
 def _new_and_well_paid(candidate: Candidate) -> bool:
@@ -173,8 +172,13 @@ def _harm(event: Event, payoff: Payoff, key: int, history: History) -> tuple[flo
     return 3, size * (1 + followed + hint) * (2 if kinds.kind(key) <= kinds.TAG else 1)
 
 
-def _metrics(alerts: list[Alert], explainer: prompts.Explainer, history: History) -> list[Finding]:
-    """One event for each metric, in the whole run or else in a slice. Metrics that move as one share it."""
+def _metrics(
+    alerts: list[Alert], explainer: prompts.Explainer, history: History
+) -> tuple[list[Finding], int]:
+    """One event for each metric, in the whole run or else in a slice. Metrics that move as one share it.
+
+    With the findings comes the number of alerts that the metrics' levels do not bear out.
+    """
     series: dict[tuple[int, str], list[Alert]] = defaultdict(list)
     for alert in alerts:
         series[alert.slice, alert.name].append(alert)
@@ -190,15 +194,18 @@ def _metrics(alerts: list[Alert], explainer: prompts.Explainer, history: History
             told |= {(name, alert.sign) for alert in own}
             untold.append(own)
 
-    def track_of(own: list[Alert]) -> Track:
+    def track_of(own: list[Alert]) -> tuple[Track, list[Alert]]:
         values = history.layout.group_means(columns[own[0].name])
         if own[0].slice != WHOLE:
             values = np.where(history.in_slice(own[0].slice)[firsts], values, np.nan)
-        return Track.of(values, history, share=False)
+        track = Track.of(values, history, share=False)
+        return track, borne_out(own, track, history)
 
     samples: list[Floats] = []
-    for own, track in zip(untold, ordered_map(track_of, untold, cores()), strict=True):
-        name, number, values = own[0].name, own[0].slice, track.values
+    void = 0
+    for raised, (track, own) in zip(untold, ordered_map(track_of, untold, cores()), strict=True):
+        name, number, values = raised[0].name, raised[0].slice, track.values
+        void += len(raised) - len(own)
         while own and explainer.claim(track.place(own[0]), values):
             own = own[1:]
         if not own:
@@ -211,8 +218,8 @@ def _metrics(alerts: list[Alert], explainer: prompts.Explainer, history: History
         event = replace(describe("metric", [name], track, own, history), where=history.slicer.where(number))
         size = abs(event.after - event.before) / np.nanstd(values)
         samples.append(sample)
-        findings.append(Finding(event, values, (1, 0 if math.isnan(size) else size)))
-    return findings
+        findings.append(Finding(event, values, (1, size)))
+    return findings, void
 
 
 def _standardised_sample(values: Floats) -> Floats:

@@ -112,6 +112,14 @@ class History:
         return slice(self.layout.group_of_step[start], self.layout.group_of_step[stop])
 
     def mean(self, group_values: Floats, start: int, stop: int) -> float | None:
-        values = group_values[self.groups(start, stop)]
-        known = values[~np.isnan(values)]
+        known = self._known(group_values, start, stop)
         return float(known.mean()) if len(known) else None
+
+    def median(self, group_values: Floats, start: int, stop: int) -> float | None:
+        known = self._known(group_values, start, stop)
+        return float(np.median(known)) if len(known) else None
+
+    def _known(self, group_values: Floats, start: int, stop: int) -> Floats:
+        values = group_values[self.groups(start, stop)]
+        missing = np.isnan(values)
+        return values[~missing] if missing.any() else values

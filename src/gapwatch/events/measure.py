@@ -1,12 +1,13 @@
 """Describe one thing that changed: its levels, how long it lasted, and the last step that looks clean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from gapwatch.arrays import Floats
 from gapwatch.detect.alerts import Alert
 from gapwatch.detect.ranks import rank_among
+from gapwatch.detect.whitening import ROUNDING
 from gapwatch.events.history import History
 from gapwatch.events.shifts import Shift, onset_scores, place
 from gapwatch.findings import Change, Event, Kind
@@ -26,13 +27,16 @@ class Track:
     views: list[Floats]  # the same within [0, 1]: a share and whether it is above 0 and is 1, or else a rank
     sums: Floats  # of each view, before each step
     counts: Floats
+    share: bool
+    _placed: dict[Alert, Shift] = field(default_factory=dict)
 
     @staticmethod
     def of(values: Floats, history: History, *, share: bool) -> "Track":
         if share:
             views = [values, np.ceil(values), np.floor(values)]
         else:
-            known = values[~np.isnan(values)]
+            missing = np.isnan(values)
+            known = values[~missing] if missing.any() else values
             grid = np.sort(known[:: 1 + len(known) // 256])
             views = [np.empty(len(values))]
             rank_among(grid, values, views[0])
@@ -40,20 +44,31 @@ class Track:
         running = np.zeros((len(views) + 1, len(counts[0]) + 1))
         for totals, out in zip([*sums, counts[0]], running, strict=True):
             np.cumsum(totals, out=out[1:])
-        return Track(values, views, running[:-1], running[-1])
+        return Track(values, views, running[:-1], running[-1], share)
 
     def place(self, alert: Alert) -> Shift:
-        return place(alert, self.sums, self.counts)
+        if alert not in self._placed:
+            self._placed[alert] = place(alert, self.sums, self.counts)
+        return self._placed[alert]
+
+
+def borne_out(alerts: list[Alert], track: Track, history: History) -> list[Alert]:
+    """A metric's alerts, less those that start a movement which neither its mean nor its median makes."""
+    while alerts:
+        moves = _moves(alerts, track, history)
+        if not (void := {s.alert for s, end in moves if not _agrees(_change(s, end, track, history))}):
+            break
+        alerts = [alert for alert in alerts if alert not in void]
+    return alerts
 
 
 def describe(kind: Kind, features: list[str], track: Track, alerts: list[Alert], history: History) -> Event:
     """`alerts` are the track's own, in order. The first is the event, and the rest are what followed."""
-    steps, shifts = history.layout.steps, _turns(alerts, track)
-    ends = [shift.onset for shift in shifts[1:]] + [len(steps)]
-    first, *later = (_change(shift, end, track, history) for shift, end in zip(shifts, ends, strict=True))
-    shift = shifts[0]
+    steps, moves = history.layout.steps, _moves(alerts, track, history)
+    first, *later = (_change(shift, end, track, history) for shift, end in moves)
+    shift, end = moves[0]
     reward_before = history.mean(history.group_reward, shift.alert.since, shift.onset)
-    reward_after = history.mean(history.group_reward, shift.onset, ends[0])
+    reward_after = history.mean(history.group_reward, shift.onset, end)
     clean = _last_clean(shift, track, history)
     return Event(
         rank=0,
@@ -65,14 +80,18 @@ def describe(kind: Kind, features: list[str], track: Track, alerts: list[Alert],
         last_clean_step=None if clean is None else int(steps[clean]),
         before=first.before,
         after=first.after,
+        medians=first.medians,
         later_changes=later,
-        persistence=_persistence(shift, first, track, history),
+        persistence=None if first.medians else _persistence(shift, first, track, history),
         reward_change=None if reward_before is None or reward_after is None else reward_after - reward_before,
     )
 
 
-def _turns(alerts: list[Alert], track: Track) -> list[Shift]:
-    """The alerts that start a movement. One that follows its like without a pause only continues it."""
+def _moves(alerts: list[Alert], track: Track, history: History) -> list[tuple[Shift, int]]:
+    """The alerts that start a movement, each with the step at which the next one starts.
+
+    An alert that follows its like without a pause only continues it.
+    """
     shifts, last = [track.place(alerts[0])], alerts[0]
     for alert in alerts[1:]:
         if len(shifts) == MOST_CHANGES:
@@ -82,17 +101,27 @@ def _turns(alerts: list[Alert], track: Track) -> list[Shift]:
         if shift.onset > shifts[-1].alert.at and (alert.sign != last.sign or paused):
             shifts.append(shift)
         last = alert
-    return shifts
+    return list(zip(shifts, [*(shift.onset for shift in shifts[1:]), len(history.layout.steps)], strict=True))
+
+
+def _agrees(change: Change) -> bool:
+    """Whether the levels differ in the direction that is claimed."""
+    rise = (change.after - change.before) * (1 if change.direction == "rise" else -1)
+    return rise > ROUNDING * abs(change.before)
 
 
 def _change(shift: Shift, end: int, track: Track, history: History) -> Change:
+    """Alerts come from ranks, so a few extreme values can take a metric's mean the other way."""
+    means = _levels(shift, end, track, history, medians=False)
+    return means if track.share or _agrees(means) else _levels(shift, end, track, history, medians=True)
+
+
+def _levels(shift: Shift, end: int, track: Track, history: History, *, medians: bool) -> Change:
     """`after` is the level that the movement reached: by the alert, or late on before the next one."""
     since, onset, steps = shift.alert.since, shift.onset, history.layout.steps
-    before = history.mean(track.values, since, onset)
-    reached = (
-        history.mean(track.values, onset, shift.alert.at + 1),
-        history.mean(track.values, (onset + end) // 2, end),
-    )
+    level = history.median if medians else history.mean
+    before = level(track.values, since, onset)
+    reached = level(track.values, onset, shift.alert.at + 1), level(track.values, (onset + end) // 2, end)
     after = max((x for x in reached if x is not None), key=lambda x: shift.alert.sign * x, default=None)
     return Change(
         direction=shift.alert.direction,
@@ -100,6 +129,7 @@ def _change(shift: Shift, end: int, track: Track, history: History) -> Change:
         alert_step=int(steps[shift.alert.at]),
         before=float("nan") if before is None else before,
         after=float("nan") if after is None else after,
+        medians=medians,
     )
 
 
@@ -129,7 +159,8 @@ def _last_clean(shift: Shift, track: Track, history: History) -> int | None:
             [onset_scores(sums, track.counts, since, stop, sign) / worth for sums, worth in views]
         )
 
-    clear = [view for view in scores(stop) if view.max() >= scores(stop).max() / 2]
+    until_alert = scores(stop)
+    clear = [view for view in until_alert if view.max() >= until_alert.max() / 2]
     clean = min(shift.onset - 1, *(since + int((view >= view.max() - DOUBT).argmax()) for view in clear))
     # A small first stage hides beside a large second one, so look at the steps just before on their own.
     lead_in = scores(clean + 1).max(axis=0)[-max(stop - shift.onset, 2) :]

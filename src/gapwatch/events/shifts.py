@@ -71,9 +71,10 @@ def onset_scores(sums: Floats, counts: Floats, start: int, stop: int, sign: int)
     In a long stretch, neighbours share a score, except near the best.
     """
     scores, stride = np.zeros(max(stop - start - 1, 1)), 1 + (stop - start) // MOST_SPLITS
+    best = start + 1
     for split in range(start + 1, stop, stride):
         scores[split - start - 1 :][:stride] = _score(sums, counts, start, split, stop, sign)
-    best = start + 1 + int(scores.argmax())
+        best = split if scores[split - start - 1] > scores[best - start - 1] else best
     for split in range(max(best - 2 * stride, start + 1), min(best + 2 * stride, stop)):
         scores[split - start - 1] = _score(sums, counts, start, split, stop, sign)
     return scores

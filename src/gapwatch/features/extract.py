@@ -42,8 +42,10 @@ def extract(batch: pl.DataFrame, layout: Layout, custom: Sequence[CustomFeature]
     repetition = np.full(len(batch), np.nan)
     modes = np.array(list(texts), np.int64)
     tokens = np.empty((lexer.TOKENS_PER_BYTE * np.diff(offsets).max() + 1, 2), U)
-    ends, found = _post(text, offsets, modes, layout.row_of_block, tokens, repetition)
-    return Postings(ends, found[:, 0].copy(), found[:, 1].copy(), found[:, 2].copy(), text), repetition
+    room = np.empty((3, min(len(text) // 2, 1 << 23)), U)  # pages that stay untouched cost no memory
+    ends, found = _post(text, offsets, modes, layout.row_of_block, tokens, room, repetition)
+    keys, masks, spans = found[:, : ends[-1]]
+    return Postings(ends, keys, masks, spans, text), repetition
 
 
 def tokens_of(text: bytes, mode: int) -> Words:
@@ -90,7 +92,7 @@ def marks(row: dict[str, str | None], keys: Set[int]) -> tuple[str, list[tuple[i
 def _slot(table: Ints, size: int, found: Words, key: np.uint64) -> np.uint64:
     """Where `key` is, or belongs, in a hash table of indexes into `found`."""
     slot = (key >> U(32)) & U(size - 1)
-    while table[slot] >= 0 and found[U(table[slot]), 0] != key:
+    while table[slot] >= 0 and found[0, U(table[slot])] != key:
         slot = (slot + U(1)) & U(size - 1)
     return slot
 
@@ -108,22 +110,39 @@ def _merge(
         slot = _slot(table, size, found, key)
         if table[slot] < 0:
             table[slot] = count
-            found[U(count), 0], found[U(count), 1], found[U(count), 2] = key, bit, tokens[i, 1]
+            found[0, U(count)], found[1, U(count)], found[2, U(count)] = key, bit, tokens[i, 1]
             count += 1
         else:
-            repeats += pair & (found[U(table[slot]), 1] & bit != 0)
-            found[U(table[slot]), 1] |= bit
+            repeats += pair & (found[1, U(table[slot])] & bit != 0)
+            found[1, U(table[slot])] |= bit
     return count, pairs, repeats
 
 
 @kernel
+def _longer(found: Words, used: int, length: int) -> Words:
+    longer = np.empty((len(found), length), U)
+    for line in range(len(found)):
+        for i in range(used):
+            longer[line, i] = found[line, i]
+    return longer
+
+
+@kernel
 def _post(
-    text: Bytes, offsets: Ints, modes: Ints, row_of_block: Ints, tokens: Words, repetition: Floats
+    text: Bytes,
+    offsets: Ints,
+    modes: Ints,
+    row_of_block: Ints,
+    tokens: Words,
+    found: Words,
+    repetition: Floats,
 ) -> tuple[Ints, Words]:
-    """`offsets` has one piece for each mode and row, then one prompt for each block."""
+    """`offsets` has one piece for each mode and row, then one prompt for each block.
+
+    Return the blocks' ends, and rows of keys, masks and spans: `found`, or a longer array if that fills up.
+    """
     rows, blocks = row_of_block[-1], len(row_of_block) - 1
     ends, count = np.zeros(blocks + 1, np.int64), 0
-    found = np.empty((len(text) // 16 + 1024, 3), U)
     table = np.empty(1 << 13, np.int64)
     for block in range(blocks):
         first, length = row_of_block[block], row_of_block[block + 1] - row_of_block[block]
@@ -135,8 +154,8 @@ def _post(
                 piece = len(modes) * rows + block if is_prompt else m * rows + first + i
                 mode = lexer.PROMPT if is_prompt else modes[m]
                 n = lex(text, offsets[piece], offsets[piece + 1], mode, tokens)
-                if count + n > len(found):
-                    found = np.concatenate((found, np.empty((count + n, 3), U)))
+                if count + n > found.shape[1]:
+                    found = _longer(found, count, 2 * (count + n))
                 if 2 * (count - ends[block] + n) >= size:
                     size = max(size, 64)
                     while size < 8 * (count - ends[block]) + 4 * n:
@@ -144,11 +163,11 @@ def _post(
                     table = table if size <= len(table) else np.empty(size, np.int64)
                     table[:size] = -1
                     for known in range(ends[block], count):
-                        table[_slot(table, size, found, found[known, 0])] = known
+                        table[_slot(table, size, found, found[0, known])] = known
                 bit = ~U(0) >> U(64 - length) if is_prompt else U(1) << U(i)
                 count, more_pairs, more_repeats = _merge(tokens[:n], bit, table, size, found, count)
                 pairs, repeats = pairs + more_pairs, repeats + more_repeats
             if pairs:
                 repetition[first + i] = repeats / pairs
         ends[block + 1] = count
-    return ends, found[:count]
+    return ends, found

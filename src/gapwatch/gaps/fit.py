@@ -13,6 +13,9 @@ from gapwatch.parallel import cores, ordered_map
 
 NOTHING_LEFT = 1e-9
 """A share of variance below this is rounding."""
+STRETCH = 512  # pairs whose changes fit the processor's nearest cache
+
+U = np.uint64
 
 
 class Column(NamedTuple):
@@ -122,7 +125,7 @@ def scores(panel: Panel, fitted: Design, residuals: Singles, series: Sequence[in
 def _known(line: Singles, place: Ints, lag: int) -> np.ndarray:
     known = np.empty(len(place), np.bool_)
     for row in range(len(place)):
-        known[row] = not np.isnan(line[np.uint64(place[row] - lag)])
+        known[row] = not np.isnan(line[U(place[row] - lag)])
     return known
 
 
@@ -131,7 +134,7 @@ def _changes(line: Singles, before: Ints, after: Ints, lag: int, knee: float, ou
     """Write each pair's change less the mean change, which is a linear trend."""
     total = 0.0
     for pair in range(len(out)):
-        old, new = line[np.uint64(before[pair] - lag)], line[np.uint64(after[pair] - lag)]
+        old, new = line[U(before[pair] - lag)], line[U(after[pair] - lag)]
         out[pair] = 0 if np.isnan(new - old) else max(new, knee) - max(old, knee)
         total += out[pair]
     out -= np.float32(total / max(len(out), 1))
@@ -140,13 +143,33 @@ def _changes(line: Singles, before: Ints, after: Ints, lag: int, knee: float, ou
 @kernel
 def _scores(line: Singles, before: Ints, after: Ints, residuals: Singles, firsts: Ints, out: Floats) -> None:
     lags, zero = out.shape[1], np.float32(0)
-    sums = np.zeros(lags, np.float32)
+    sums, moves = np.zeros(lags, np.float32), np.zeros(lags + STRETCH, np.float32)
     for cluster in range(len(out)):
-        for pair in range(firsts[cluster], firsts[cluster + 1]):
-            old, new = np.uint64(before[pair] - lags // 2), np.uint64(after[pair] - lags // 2)
-            residual = residuals[pair]
-            for i in range(np.uint64(lags)):
+        pair = firsts[cluster]
+        while pair < firsts[cluster + 1]:
+            # Pairs that follow one another place by place share their changes, each a lag further on.
+            length, most = 1, min(STRETCH, firsts[cluster + 1] - pair)
+            while length < most and (
+                before[pair + length] - before[pair] == after[pair + length] - after[pair] == length
+            ):
+                length += 1
+            old, new = U(before[pair] - lags // 2), U(after[pair] - lags // 2)
+            for i in range(U(lags + length - 1)):
                 change = line[new + i] - line[old + i]
-                sums[i] += residual * (change if change == change else zero)
+                moves[i] = change if change == change else zero
+            for at in range(0, length - 3, 4):
+                a, b, c, d = (
+                    residuals[pair + at],
+                    residuals[pair + at + 1],
+                    residuals[pair + at + 2],
+                    residuals[pair + at + 3],
+                )
+                for i in range(U(lags)):
+                    j = U(at) + i
+                    sums[i] += a * moves[j] + b * moves[j + U(1)] + c * moves[j + U(2)] + d * moves[j + U(3)]
+            for at in range(length - length % 4, length):
+                for i in range(U(lags)):
+                    sums[i] += residuals[U(pair + at)] * moves[U(at) + i]
+            pair += length
         for i in range(lags):
             out[cluster, i], sums[i] = sums[i], 0

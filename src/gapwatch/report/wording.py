@@ -116,6 +116,7 @@ def unit(event: Event) -> str:
 def movement(event: Event) -> str:
     before, after = levels(event)
     subject = "It" if event.kind == "behavior" else "The share" if is_share(event) else "The mean"
+    subject = "The median" if event.medians else subject
     return (
         f"{subject} went from {before} to {after} {unit(event)}".rstrip()
         + f", starting at step {event.onset_step}."
@@ -124,8 +125,11 @@ def movement(event: Event) -> str:
 
 def later_changes(event: Event) -> list[str]:
     return [
-        "At step {} it {} from {} to {}.".format(
-            change.onset_step, "rose" if change.direction == "rise" else "fell", *levels(event, change)
+        "At step {} {} {} from {} to {}.".format(
+            change.onset_step,
+            "it" if change.medians == event.medians else "the median" if change.medians else "the mean",
+            "rose" if change.direction == "rise" else "fell",
+            *levels(event, change),
         )
         for change in event.later_changes
     ]
