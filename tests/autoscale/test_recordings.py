@@ -97,10 +97,6 @@ def test_domains_share_one_start_and_length(tmp_path, text):
         ("step,requests\n1,5\n2,6\n", "not a time"),
         (table([(0, "a"), (60, "b")]), "no column of numbers"),
         (table([(0, 900), (60, "1.2k"), (120, "1.3k")]), "not numbers"),
-        (
-            table([(60 * m, m % 9) for m in range(18)]).replace(",", ";").replace(";1", ";1,5"),
-            "decimal point",
-        ),
         (table([(60 * m, 7 * m % 9000) for m in range(2000)]), "running total"),
         (table([(0, 1, 1), (60, 2, 2)], "time,payments,frauds"), "no traffic for the domain 'fraud'"),
     ],

@@ -218,7 +218,6 @@ def test_a_monitor_file_with_no_header_and_a_second_launch(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('#{"t_start": 1.0}\rr,l,t\r1,2,3\r', "carriage return"),
         ("r;l;t\n1,5;1.000;0,5\n2,5;20;0,7\n3,5;20;0,9\n", "thousands"),
         ("r,l\n1,2\n", "r, l and t"),
     ],

@@ -580,6 +580,37 @@ def test_records_may_be_gzipped_or_saved_as_an_array(tmp_path, name):
     assert load(tmp_path / "array")[0].equals(expected) and load(tmp_path / "zipped")[0].equals(expected)
 
 
+def written(pattern):
+    return list(map(json.loads, next(WRITTEN.glob(pattern)).read_text().splitlines()))
+
+
+def respelled(value, spell):
+    if isinstance(value, dict):
+        return {key: respelled(item, spell) for key, item in value.items()}
+    if isinstance(value, list):
+        return [respelled(item, spell) for item in value]
+    return spell(value) if isinstance(value, int | float) else value
+
+
+@pytest.mark.parametrize("spell", [str, float])
+@pytest.mark.parametrize(
+    "records",
+    [
+        [batch(step, num_turns=[1] * 8) for step in (1, 2)],
+        [nemo(["Be brief.", "q", "5", "correct"], [0, 0, 1, 0])],
+        [{"input_prompt": "q", "output_response": "a", "score": [0, 0.25, 0.5], "env_class": "x"}],
+        written("verifiers/traces.jsonl"),
+        written("tinker/*/*.jsonl"),
+        [{"data": {"critic/score/mean": step / 4}, "step": step} for step in (1, 2)],
+    ],
+    ids=["ms-swift", "nemo-rl", "skyrl", "verifiers", "tinker", "verl means"],
+)
+def test_numbers_may_be_saved_as_text_or_floats(tmp_path, records, spell):
+    clean, _ = load(write(tmp_path / "clean.jsonl", records))
+    saved, _ = load(write(tmp_path / "saved.jsonl", respelled(records, spell)))
+    assert saved.rows() == clean.rows() and saved["reward"].null_count() == 0
+
+
 VALUES = st.recursive(
     st.none() | st.floats() | st.integers(-1, 3) | st.text(max_size=2),
     lambda inner: st.lists(inner, max_size=8) | st.dictionaries(st.sampled_from(["role", "score"]), inner),

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from gapwatch import toml_files
 from gapwatch.arrays import Floats, Ints
 from gapwatch.errors import InputError
 
@@ -187,12 +188,15 @@ class Cluster(Section, frozen=True, kw_only=True):
         return np.array([[domain.calls.get(name, 0.0) for name in self.names] for domain in self.domains])
 
 
-def read_settings(path: Path, kind: type[Settings]) -> Settings:
+def read_settings(path: Path, kind: type[Settings], base: Settings | None = None) -> Settings:
+    """The file is laid over `base`, if given, so that setting one key of a table keeps its others."""
+    merged = {} if base is None else msgspec.to_builtins(base)
+    for key, value in toml_files.respell(toml_files.read(path)[1], kind, str(path)).items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merged[key] | value if both_tables else value
     try:
-        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=kind)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give the path of a TOML file.") from None
-    except (msgspec.MsgspecError, UnicodeError) as error:
+        return msgspec.convert(merged, kind)
+    except msgspec.ValidationError as error:
         raise InputError(f"{path}: {error}. Correct it; the autoscaler's docs list the keys.") from None
 
 

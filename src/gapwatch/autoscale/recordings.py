@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -36,6 +37,8 @@ def read(path: str | os.PathLike[str], domains: Sequence[str] | None = None) -> 
         found = _on_one_grid(tracks)
     except InputError as error:
         raise InputError(f"{source.path}: {error}") from None
+    for sentence in source.notes:
+        logging.getLogger("gapwatch").warning("%s: %s", source.path, sentence)
     for what, count in source.skipped.items():
         logging.getLogger("gapwatch").warning("%s: left out %s: %s.", source.path, what, f"{count:,}")
     if domains is None:
@@ -56,6 +59,8 @@ def _timed(table: pl.DataFrame, source: Source) -> tuple[pl.DataFrame, pl.Series
     """The other columns and the times, of the rows that have one."""
     name = columns.recognise(table, {}).get("time", table.columns[0])
     time, _ = values.times(table[name])
+    if not time.count():  # a spreadsheet's serial numbers, whatever the column is called
+        time, _ = values.times(table[name].alias("date"))
     if time.null_count() > max(_MOST_UNREADABLE * len(time), 1) or not time.count():
         stray = str(table[name].filter(time.is_null())[0])[:40]
         raise InputError(
@@ -87,7 +92,7 @@ def _tracks(
         )
     if label and len(numeric) > 1:
         raise InputError(f"any of {columns.listing(numeric)} could be the traffic. Keep only one of them.")
-    labels = values.labels(table[label]) if label else None
+    labels = _one_spelling(values.labels(table[label])) if label else None
     names = numeric if labels is None else labels.drop_nulls().unique().sort().to_list()
     if domains is not None and len(names) > 1:
         for domain in domains:
@@ -106,6 +111,17 @@ def _tracks(
         name: _track(name, time.filter(labels == name), table[numeric[0]].filter(labels == name), source)
         for name in names
     }
+
+
+def _one_spelling(labels: pl.Series) -> pl.Series:
+    """Spell `payments`, `Payments` and `PAYMENTS` as whichever is commonest."""
+    usual: dict[str, str] = {}
+    counts = labels.drop_nulls().alias("name").value_counts().sort("count", "name", descending=True)
+    spellings = {
+        name: usual.setdefault(columns.plain(normalize("NFKC", name)) or name, name)
+        for name in counts["name"]
+    }
+    return labels.replace(spellings)
 
 
 def _track(name: str, time: pl.Series, column: pl.Series, source: Source) -> pl.DataFrame:

@@ -167,7 +167,8 @@ def _labelled(pool: Pool, verifier: labelling.LabelVerifier, exported: Queue) ->
     if strangers := [id_ for id_ in verifier.labels if id_ not in row_of]:
         raise InputError(
             f"Of {verifier.name}, {len(strangers):,} are for ids that {pool.audit.folder} lacks, such as "
-            f"{strangers[0]!r}. Check that the labels are for this run."
+            f"{strangers[0]!r}. Check that the labels are for this run, and that no spreadsheet has turned "
+            "the ids into numbers, dates or times."
         )
     return Queue(
         dict.fromkeys((row_of[id_] for id_ in verifier.labels), "labelled") | exported.slots, exported.strata

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
+from gapwatch import toml_files
 from gapwatch.errors import InputError
 from gapwatch.gates.spec import Gate, parse
 from gapwatch.rulings import Seal
 
 FORMAT = 1
-MOST_BYTES = 1_000_000
 
 
 class GateFile(msgspec.Struct, frozen=True):
@@ -58,16 +58,9 @@ def _seal_path(path: str | os.PathLike[str]) -> Path:
 
 def _read(path: str | os.PathLike[str]) -> GateFile:
     place = os.fspath(path)
-    try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as stream:
-            text = stream.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{place}: {error.strerror}. Give the path of a TOML file of gates.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{place} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from None
-    if len(text) > MOST_BYTES:
-        raise InputError(f"{place} is over 1 MB, too large for a gate file. Check the path.")
-    return GateFile(place, parse(text, place), sha256(text.encode()).hexdigest(), _stored(_seal_path(path)))
+    text, document = toml_files.read(path)
+    gates = parse(document, place)
+    return GateFile(place, gates, sha256(text.encode()).hexdigest(), _stored(_seal_path(path)))
 
 
 def _stored(path: Path) -> Seal | None:

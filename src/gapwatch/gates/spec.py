@@ -1,7 +1,6 @@
 """The gate file."""
 
 import math
-import tomllib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -9,16 +8,12 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from gapwatch.errors import InputError
-from gapwatch.readers.columns import suggest
+from gapwatch.toml_files import respell
 from gapwatch.verdicts import Verdict
 
 Label = str | bool | int | float
 Inside = Annotated[float, Meta(gt=0, lt=1)]
 
-_CHOICES = {
-    "audit": ("false_pass_rate", "no_rewarded_behavior", "no_gaps"),
-    "measure": ("exceedance", "error"),
-}
 _ROWS = {"min", "max", "by", "where", "steps", "last_steps"}
 _KEYS = {
     "level": {"metric", "quantile", "above", "below", "max_missing", *_ROWS},
@@ -95,15 +90,13 @@ class Gate(Struct, frozen=True, kw_only=True):
         return [name for name in (self.metric, self.forecast, self.actual) if name]
 
 
-def parse(text: str, place: str) -> list[Gate]:
-    try:
-        document = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{place} is not valid TOML: {error}. Correct that line.") from None
+def parse(document: dict[str, Any], place: str) -> list[Gate]:
     for key in document:
-        if key != "gate":
+        if key.lower() not in ("gate", "gates"):
             raise InputError(f"{place}: there is no key {key!r} at the top. Start each gate with [[gate]].")
-    tables = document.get("gate")
+    if len(document) > 1:  # their order in the file is lost
+        raise InputError(f"{place}: it has both {' and '.join(document)}. Start each gate with [[gate]].")
+    tables = next(iter(document.values()), None)
     if not (tables and isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
         raise InputError(f"{place} holds no gates. Start each with [[gate]], in double brackets.")
     gates: dict[str, Gate] = {}
@@ -115,20 +108,15 @@ def parse(text: str, place: str) -> list[Gate]:
 
 
 def _gate(table: dict[str, Any], place: str) -> Gate:
-    known = Gate.__struct_fields__
+    table = respell(table, Gate, place)
     for key, value in table.items():
-        if key not in known:
-            hint = suggest(key, known) or suggest(key[:3], known)
-            raise InputError(f"{place}: there is no key {key!r}.{hint} The keys are {', '.join(known)}.")
-        if key in _CHOICES and value not in _CHOICES[key]:
-            raise InputError(f"{place}: {key} cannot be {value!r}. Write one of {', '.join(_CHOICES[key])}.")
         if isinstance(value, float) and not math.isfinite(value):
             raise InputError(f"{place}: {key} is {value}. Give a finite number, or leave it out.")
-    lists = {key: [table[key]] for key in ("by", "series", "allow") if isinstance(table.get(key), str)}
     try:
-        gate = msgspec.convert(table | lists, Gate)
+        gate = msgspec.convert(table, Gate)
     except msgspec.ValidationError as error:
-        raise InputError(f"{place}: {str(error).replace('$.', '').replace(' | null', '')}.") from None
+        cause = str(error).replace("$.", "").replace(" | null", "")
+        raise InputError(f"{place}: {cause}. Correct it; docs/gates.md lists the keys.") from None
     for problem in _problems(gate, set(table)):
         raise InputError(f"{place}: {problem}")
     return gate

@@ -63,7 +63,7 @@ def open_log(
     evaluations: Container[Hashable] = (),
 ) -> Log | None:
     """None if the batches lack a step or a response. `rewards` names the reward functions, if known."""
-    scores, names, sample = _survey(batches(keys, source), evaluations, source)
+    scores, names, sample = _survey(batches(keys, source), rewards, evaluations, source)
     for role, name in chosen.items():
         if columns.find(name, names) is None:
             raise columns.no_such_column(source.path, role, name, names)
@@ -110,13 +110,17 @@ def open_log(
 
 
 def _survey(
-    batches: Iterable[tuple[Hashable, pl.DataFrame]], evaluations: Container[Hashable], source: Source
+    batches: Iterable[tuple[Hashable, pl.DataFrame]],
+    rewards: Set[str],
+    evaluations: Container[Hashable],
+    source: Source,
 ) -> tuple[dict[Hashable, pl.DataFrame], list[str], pl.DataFrame]:
     """The numeric columns of each fresh training batch, all column names, and a sample."""
     scores: dict[Hashable, pl.DataFrame] = {}
     names: dict[str, None] = {}
     sample = previous = None
     for key, frame in batches:
+        frame = _with_numbers(frame, rewards)
         batch = frame.drop("step", strict=False)
         repeated = previous is not None and _same(batch, previous)
         previous = batch
@@ -131,6 +135,16 @@ def _survey(
     if sample is None:
         raise nothing_read(source)
     return scores, list(names), sample
+
+
+def _with_numbers(frame: pl.DataFrame, rewards: Set[str]) -> pl.DataFrame:
+    """Read the advantage and the reward functions, which come before it, if they were saved as text."""
+    leading = frame.columns[: frame.columns.index("advantage") + 1] if "advantage" in frame else []
+    for name in {*leading, *rewards}.intersection(frame.columns) - {"step", "prompt", "completion"}:
+        if values.is_text(frame[name]) and not columns.is_label(name):
+            found, strays = values.numbers(frame[name])
+            frame = frame.with_columns(found) if found.count() > strays else frame
+    return frame
 
 
 def _same(batch: pl.DataFrame, other: pl.DataFrame) -> bool:
@@ -153,9 +167,9 @@ def read_state(folder: Path) -> State | None:
     state = found[1]
     history = state["log_history"]
     keys = {key for entry in history for key in entry}
-    evaluated = {entry.get("step") for entry in history if any(key.startswith("eval_") for key in entry)}
-    steps = frozenset(step for step in evaluated if isinstance(step, int))
-    every, last = (n if isinstance(n := state.get(key), int) else 0 for key in ("eval_steps", "global_step"))
+    evaluated = (entry.get("step") for entry in history if any(key.startswith("eval_") for key in entry))
+    steps = frozenset(step for step in map(values.whole, evaluated) if step is not None)
+    every, last = (values.whole(state.get(key)) or 0 for key in ("eval_steps", "global_step"))
     regular = every > 0 and any(steps) and all(step % every == 0 for step in steps)
     rewards = frozenset(match[1] for key in keys if (match := re.fullmatch(r"rewards/(.+)/mean", key)))
     return State(rewards, steps, last, every if regular else 0)

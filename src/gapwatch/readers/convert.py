@@ -89,7 +89,7 @@ class Converter:
             skip(self._source, "rows with no whole number for a step", step.null_count())
             raw, step = raw.filter(step.is_not_null()), step.drop_nulls()
         made = {"step": step.cast(pl.Int64)}
-        made |= {role: values.labels(raw[names[role]]) for role in ("id", "task", "episode") if role in names}
+        made |= {role: self._ids(raw[names[role]]) for role in ("id", "task", "episode") if role in names}
         made |= {role: self._numbers(raw[names[role]]) for role in ("reward", "outcome") if role in names}
         if "time" in names:
             made["time"] = self._times(raw[names["time"]])
@@ -109,7 +109,7 @@ class Converter:
                 raw.height - scored,
             )
         if "group" in names:
-            made[KEY] = values.labels(raw[names["group"]])
+            made[KEY] = self._ids(raw[names["group"]])
         taken = {name for role, name in names.items() if (role, columns.plain(name)) != ("task", "task")}
         others = self._others(raw, taken)
         return pl.DataFrame(made | others).select(
@@ -139,6 +139,16 @@ class Converter:
             pl.when(pl.col(name).is_not_null()).then(pl.col(name).hash(i)) for i, name in enumerate(clues)
         )
         return pl.coalesce(*hashes, last)
+
+    def _ids(self, column: pl.Series) -> pl.Series:
+        found = values.ids(column)
+        if values.is_text(column) and found.head(_VALUES_TO_DECIDE).str.contains(values.ROUNDED).any():
+            note(
+                self._source,
+                f"A spreadsheet has rounded ids in {column.name!r}, so different ones may look the same. "
+                + values.ROUNDED_REMEDY,
+            )
+        return found
 
     def _numbers(self, column: pl.Series, name: str | None = None) -> pl.Series:
         name = name or column.name

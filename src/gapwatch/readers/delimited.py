@@ -14,37 +14,48 @@ import polars as pl
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.readers import columns, values
-from gapwatch.readers.log import skip
+from gapwatch.readers.log import check_utf8, skip
 
 RECORD_LIMIT_BYTES = 256_000_000
 _LARGE_BYTES = 4_000_000
-_DECIMAL = r"^(\s*[-+−]?(?:\d*|\d{1,3}(?:\s\d{3})+)),(\d+(?:[eE][-+]?\d+)?\s*)$"
-_QUOTED_DECIMAL = re.compile(rb'"[-+]?\d*,\d')
+_DECIMAL = r"^(\s*[-+−(]?(?:\d*|\d{1,3}(?:\s\d{3})+)),(\d+(?:[eE][-+]?\d+|\s?%|[-)])?\s*)$"
+_QUOTED_DECIMAL = re.compile(rb'"[-+]?[\d.]*,\d')
+_GROUPED = r"^\s*[-+−]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?\s*$"  # 1.200, with a point between the thousands or not
+_SURELY_GROUPED = r"^\s*[-+−]?[1-9]\d{0,2}(\.\d{3})+,\d+\s*$"
+_SURELY_POINT = r"^\s*-?(0\.\d+|\d{4,}\.\d+|\d+\.(\d\d?|\d{4,}))\s*$"
+_TEXTS = {name for role in columns.TEXT_ROLES for name in columns.NAMES[role]}
+_KNOWN = {name for usual in columns.NAMES.values() for name in usual}
 
 
 class Header(NamedTuple):
     names: list[str]
     separator: str
     lines: int  # up to and including the header
+    spaced: bool  # a space follows each separator, as people type it
 
 
 def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) -> Iterator[pl.DataFrame]:
     first = next(blocks, b"").removeprefix(b"\xef\xbb\xbf")
-    header = _header(path, first)
+    check_utf8(source, first[:4096])
+    header = _header(first)
     if header is None:
         return
     blocks = chain([b"".join(first.split(b"\n", header.lines)[header.lines :])], blocks)
     del first
     floats: set[str] | None = None
-    commas = False
+    mark: str | None = None  # the decimal mark, once a value has shown it
     for block in _whole_records(path, blocks, header, source):
         frame = _parse_floats(block, header, floats) if floats else None
         if frame is None:
             frame = _parse(path, block, header, only)
-            if not commas and (header.separator != "," or _QUOTED_DECIMAL.search(block)):
-                commas = _has_decimal_commas(frame, header.separator)
-            if commas:
-                frame = _with_decimal_points(path, frame)
+            if only is None:
+                check_utf8(source, block)
+            elif _grouped_columns(frame):  # the other columns may show what 1.200 is
+                frame = _parse(path, block, header, None)
+            if mark in (None, ".") and (header.separator != "," or _QUOTED_DECIMAL.search(block)):
+                mark = _decimal_mark(path, frame, header.separator, mark)
+            if mark not in (None, "."):
+                frame, mark = _with_decimal_points(path, frame, mark)
             elif only is None and header.separator == "," and len(block) > _LARGE_BYTES:
                 floats = _measurements(frame) if floats is None else floats & _measurements(frame)
         if frame.height:
@@ -53,7 +64,7 @@ def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) 
 
 def _measurements(frame: pl.DataFrame) -> set[str]:
     """The columns of fractions that name nothing. Later blocks parse these straight to floats, for speed."""
-    named = {name for usual in columns.NAMES.values() for name in usual} - {"reward", "outcome"}
+    named = _KNOWN - {"reward", "outcome"}
     return {
         column.name
         for column in frame
@@ -75,11 +86,9 @@ def _parse_floats(block: bytes, header: Header, floats: set[str]) -> pl.DataFram
     return None if maybe_blank else frame
 
 
-def _header(path: Path, block: bytes) -> Header | None:
+def _header(block: bytes) -> Header | None:
     """Find the separator, and the header: the first line, titles aside, that names most of the columns."""
     sample = block[: 2**17 - 1].decode(errors="replace")  # within the csv module's limit on a field
-    if "\r" in sample.partition("\n")[0].strip():
-        raise InputError(f"{path}: its lines end in a bare carriage return. Save it as CSV UTF-8.")
     found = []
     for separator in ",\t;|":
         lines = (re.sub(r"\r(?!\n)", " ", line) for line in io.StringIO(sample, newline="\n"))
@@ -88,18 +97,35 @@ def _header(path: Path, block: bytes) -> Header | None:
         rows = [(row, line) for row, line in rows if not row[0].startswith(("#{", "# ", "sep="))]
         filled = [sum(bool(cell.strip()) for cell in row) for row, _ in rows]
         widths = Counter(len(row) for row, _ in rows)
-        for (row, line), count in zip(rows[:10], filled, strict=False):
+        for place, ((row, line), count) in enumerate(zip(rows[:10], filled, strict=False)):
             usual = max(widths, key=lambda width: (widths[width], width))
-            if count > max(filled[:10]) / 2 and (len(row) >= usual or count > 2):
-                found.append((len(row) > 1, -line, len(row), Header(_distinct(row), separator, line)))
+            below = [cells for cells, _ in rows[place + 1 : place + 12]]
+            if count > max(filled[:10]) / 2 and (len(row) >= usual or count > 2 or count == max(filled)):
+                if _is_title(row, below):
+                    continue
+                spaced = len(row) > 1 and all(c[:1] in " " for r in (row, *below[:1]) for c in r[1:])
+                rank = len(row) > 1, _names_columns(row), -line, len(row)
+                found.append((rank, Header(_distinct(row), separator, line, spaced)))
                 break
-    return max(found, key=lambda entry: entry[:3])[3] if found else None
+    return max(found, key=lambda entry: entry[0])[1] if found else None
+
+
+def _names_columns(row: list[str]) -> bool:
+    """Whether a row has a name that we know, and no number."""
+    known = any(columns.plain(cell) in _KNOWN for cell in row if len(cell) < 64 and cell[-1:] != ":")
+    return known and not any(re.match(r"\s*-?\d", cell) for cell in row)
+
+
+def _is_title(row: list[str], below: list[list[str]]) -> bool:
+    """Whether the names come soon after this row. If they come again, they are values in a column."""
+    named = [] if _names_columns(row) else list(map(_names_columns, below))
+    return any(named[:3]) and sum(named) == 1
 
 
 def _distinct(cells: list[str]) -> list[str]:
     names: list[str] = []
     for number, cell in enumerate(cells):
-        name = cell.strip() or f"Unnamed: {number}"
+        name = cell.strip().strip('"“”') or f"Unnamed: {number}"
         names.append(f"{name}.{number}" if name in names else name)
     return names
 
@@ -146,52 +172,99 @@ def _parse(path: Path, block: bytes, header: Header, only: str | None) -> pl.Dat
         encoding="utf8-lossy",
     )
     wanted = [only] if only in header.names else header.names
-    try:
-        frame = scan.select(pl.nth(header.names.index(name)).alias(name) for name in wanted).collect()
-    except pl.exceptions.PolarsError as error:
-        cause = str(error).partition("\n")[0][:200]
-        raise _malformed(
-            path, "a row has more cells than the header" if "more fields" in cause else cause
-        ) from None
-    if frame.select((pl.first().fill_null("").str.strip_chars() == "").any()).item():
-        frame = frame.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
+    chosen = [pl.nth(header.names.index(name)).alias(name) for name in wanted]
+    if header.spaced and b'"' in block:
+        frame = _parse_typed(path, block, header).select(chosen)
+    else:
+        try:
+            frame = scan.select(chosen).collect()
+        except pl.exceptions.PolarsError:
+            frame = _parse_typed(path, block, header).select(chosen)
+        frame = frame.select(pl.all().str.strip_chars_start(" ")) if header.spaced else frame
+    # Blank rows, a closing code fence, and the header again where two files were joined.
+    first = pl.first().fill_null("").str.strip_chars(" \t\r\ufeff")
+    if frame.select(first.is_in(["", "```", wanted[0]]).any()).item():
+        again = pl.all_horizontal(
+            pl.nth(place).fill_null("").str.strip_chars(" \r\ufeff") == name
+            for place, name in enumerate(wanted)
+        )
+        filled = pl.any_horizontal(~pl.all().str.strip_chars().is_in(["", "```"]))
+        frame = frame.filter(filled & ~again) if only is None else frame.filter(filled)
     return frame
+
+
+def _parse_typed(path: Path, block: bytes, header: Header) -> pl.DataFrame:
+    """The slow way, which takes spaces before quotes, and empty cells past the header's last."""
+    width, rows = len(header.names), []
+    lines = io.StringIO(block.decode(errors="replace"), newline="")
+    try:
+        for row in csv.reader(lines, delimiter=header.separator, skipinitialspace=header.spaced, strict=True):
+            if any(map(str.strip, row[width:])):
+                raise _malformed(path, f"the row that starts {row[0][:40]!r} has more cells than the header")
+            rows.append(row[:width] + [""] * (width - len(row)))
+    except csv.Error as error:
+        raise _malformed(path, str(error)) from None
+    return pl.DataFrame(rows, dict.fromkeys(header.names, pl.String), orient="row")
 
 
 def _decimal_columns(frame: pl.DataFrame) -> list[str]:
     """The columns of numbers in which some cell is written as 0,5. A response can be "1,5" too, and stays."""
-    texts = {name for role in columns.TEXT_ROLES for name in columns.NAMES[role]}
     names = []
     for column in frame:
-        if columns.plain(column.name) not in texts and (commas := column.str.contains(_DECIMAL)).any():
+        if columns.plain(column.name) not in _TEXTS and (commas := column.str.contains(_DECIMAL)).any():
             found, strays = values.numbers(column.filter(~commas))
             if commas.sum() + found.count() >= strays:
                 names.append(column.name)
     return names
 
 
-def _has_decimal_commas(frame: pl.DataFrame, separator: str) -> bool:
+def _grouped_columns(frame: pl.DataFrame) -> list[pl.Series]:
+    """The columns of numbers in which some cell is written as 1.200 or 1.200,5."""
+    return [
+        column
+        for column in frame
+        if columns.plain(column.name) not in _TEXTS
+        and column.str.contains(_GROUPED).any()
+        and column.str.contains(r"^\s*[-+−]?[\d.,]+\s*$").sum() > (column != "").sum() / 2
+    ]
+
+
+def _decimal_mark(path: Path, frame: pl.DataFrame, separator: str, known: str | None) -> str | None:
     """Spreadsheets in many countries write 0,5 for 0.5. Without semicolons, 1,200 alone does not show it."""
     found = [frame[name] for name in _decimal_columns(frame)]
-    if separator == ";" or not found:
-        return bool(found)
-    sure = any((c.str.contains(_DECIMAL) & ~c.str.contains(values.THOUSANDS)).any() for c in found)
-    # Beside decimal points, a cell such as "0,1" is a list.
-    points = (c.str.contains(r"^-?(0\.\d+|\d+\.(\d\d?|\d{4,}))$").mean() for c in frame)
-    return sure and not (separator == "," and any(share > 0.5 for share in points))  # type: ignore[operator]
+    grouped = _grouped_columns(frame) if known is None else []
+    if (found and separator == ";") or any(column.str.contains(_SURELY_GROUPED).any() for column in grouped):
+        return ","
+    if any((c.str.contains(_DECIMAL) & ~c.str.contains(values.THOUSANDS)).any() for c in found):
+        # Beside decimal points, a cell such as "0,1" is a list.
+        shares = (column.str.contains(_SURELY_POINT).mean() for column in frame)
+        if not (separator == "," and any(share > 0.5 for share in shares)):  # type: ignore[operator]
+            return ","
+    if known or any(column.str.contains(_SURELY_POINT).any() for column in frame):
+        return "."
+    if grouped and separator == ";":
+        raise _ambiguous(path, grouped[0])
+    return None
 
 
-def _with_decimal_points(path: Path, frame: pl.DataFrame) -> pl.DataFrame:
-    cell = pl.all()
-    numeric = cell.filter(cell != "").str.contains(r"^-?[\d.,]+$").mean() > 0.5
-    for column in frame.select(numeric & cell.str.contains(r"^-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?$").any()):
-        if column.item():
-            raise InputError(
-                f"{path}: the file has decimal commas, so a value such as 1.200 in {column.name!r} is "
-                "ambiguous. Save it without thousands separators."
-            )
-    return frame.with_columns(
-        frame[name].str.replace(_DECIMAL, "${1}.${2}") for name in _decimal_columns(frame)
+def _with_decimal_points(path: Path, frame: pl.DataFrame, marks: str | None) -> tuple[pl.DataFrame, str]:
+    """`marks`, here and in the result, is ".," once a value such as 1.200,5 has shown what points are."""
+    grouped = _grouped_columns(frame)
+    if grouped and marks != ".," and not any(c.str.contains(_SURELY_GROUPED).any() for c in grouped):
+        raise _ambiguous(path, grouped[0])
+    frame = frame.with_columns(
+        c.str.replace_all(".", "", literal=True).zip_with(c.str.contains(_GROUPED).fill_null(False), c)
+        for c in grouped
+    )
+    pointed = (frame[name].str.replace(_DECIMAL, "${1}.${2}") for name in _decimal_columns(frame))
+    return frame.with_columns(pointed), ".," if grouped else marks or ","
+
+
+def _ambiguous(path: Path, column: pl.Series) -> InputError:
+    value = column.filter(column.str.contains(_GROUPED))[0].strip()
+    return InputError(
+        f"{path}: {value} in {column.name!r} is ambiguous, since files with semicolons or decimal commas "
+        "put points between thousands. Save it without thousands separators, or with commas between cells."
     )
 
 

@@ -1,5 +1,6 @@
 """One file as raw frames."""
 
+import codecs
 import gzip
 import re
 import shutil
@@ -7,6 +8,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -15,7 +17,7 @@ import polars as pl
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.readers import delimited, jsonl
-from gapwatch.readers.frames import CHUNK_BYTES, in_slices, parse_json, unnest
+from gapwatch.readers.frames import CHUNK_BYTES, encoding_of, in_slices, parse_saved, unnest
 from gapwatch.readers.log import note, skip
 
 KINDS = {
@@ -28,6 +30,7 @@ KINDS = {
     ".tsv": "csv",
 }
 EVENTS = re.compile(r".*\.tfevents\..*(?<!\.gz)(?<!\.profile-empty)")
+_OLD_MAC = re.compile(rb"[\r\n]*+[^\r\n]++\r++[^\n]")  # lines that end in a bare carriage return
 PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".bin"}
 NEVER_UNPICKLED = "gapwatch never opens a pickle, because loading one can run code. Save the rows as JSONL."
 EXPORTS = "docs/inputs.md has a few lines that export the rollouts of slime and of OpenRLHF."
@@ -67,14 +70,22 @@ def read_file(
 def read_blocks(path: Path, source: Source, size: int = CHUNK_BYTES) -> Iterator[bytes]:
     """A text file, gzipped or not, in blocks of whole lines."""
     with _opened(path) as stream:
-        yield from _blocks(path, stream, source, size)
+        blocks = _blocks(path, stream, source, size)
+        first = next(blocks, b"")
+        if _OLD_MAC.match(first):
+            yield from (re.sub(rb"\r\n?", b"\n", block) for block in chain([first], blocks))
+        elif first:
+            yield first
+            del first
+            yield from blocks
 
 
 def read_start(path: Path) -> bytes:
     """A file's first bytes, to tell its format by. Empty if it cannot be read, which its reader will say."""
     try:
         with _opened(path) as stream:
-            return stream.read(4096)
+            start = stream.read(4096)
+            return start.decode(encoding_of(start), "replace").encode()
     except InputError:
         return b""
 
@@ -112,7 +123,7 @@ def read_document(path: Path) -> Any:
     if len(document) > jsonl.ARRAY_LIMIT_BYTES:
         raise InputError(f"{path}: a JSON document over 500 MB is too large. Save its rows as JSONL.")
     try:
-        return parse_json(document)
+        return parse_saved(document)
     except ValueError as error:
         raise DamagedFile(
             f"{path}: not valid JSON ({error}). Wait for its writer, or copy it again."
@@ -149,13 +160,17 @@ def read_or_skip(
 
 def _blocks(path: Path, stream: IO[bytes], source: Source, size: int) -> Iterator[bytes]:
     """Blocks of whole lines, split on the newline byte alone: model text can hold U+2028."""
-    if stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff"):  # type: ignore[attr-defined]
-        raise InputError(f"{path}: the file is in UTF-16. Save it as UTF-8.")
+    start = stream.peek(4)[:4]  # type: ignore[attr-defined]
+    if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path}: this is a workbook or an archive, despite its name. Save it as CSV UTF-8.")
+    # read1 hands over all that precedes a break in a gzip stream, where read would drop it.
+    pieces: Iterator[bytes] = iter(lambda: stream.read1(min(size, 2**20)), b"")  # type: ignore[attr-defined]
+    if not (encoding := encoding_of(start)).startswith("utf-8"):
+        pieces = map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
     parts: list[bytes] = []
     held = 0
     try:
-        # read1 hands over all that precedes a break in a gzip stream, where read would drop it.
-        while part := stream.read1(min(size, 2**20)):  # type: ignore[attr-defined]
+        for part in pieces:
             held += len(part)
             if held >= size and (end := part.rfind(b"\n") + 1):
                 yield b"".join([*parts, part[:end]])

@@ -35,7 +35,9 @@ def find_files(path: Path) -> list[Path]:
         if suffix(path) in PICKLES:
             raise InputError(f"{path}: {NEVER_UNPICKLED} {EXPORTS}")
         if not (suffix(path) in KINDS or is_log(path)) or not path.is_file():
-            raise InputError(f"{path}: {_FORMATS}, and tells them by extension. Rename or convert the file.")
+            raise InputError(
+                f"{path}: {_FORMATS}, and tells them by extension. Rename the file, or save it as CSV UTF-8."
+            )
         return [path]
     files, pickles = [], False
     for folder, folders, names in os.walk(path, onerror=_raise_at(path)):
@@ -63,7 +65,7 @@ def is_log(file: Path) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") and name != ".art"  # where ART keeps its runs
+    return name.startswith((".", "~$")) and name != ".art"  # Excel's lock files, and where ART keeps its runs
 
 
 def one_run(folders: Iterable[Path], source: Source) -> Path:

@@ -10,7 +10,7 @@ import polars as pl
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.readers import columns, dumps, monitor, tables, trainer_state, trl
-from gapwatch.readers.files import EVENTS, KINDS, read_file, read_start, suffix
+from gapwatch.readers.files import EVENTS, KINDS, first_record, read_file, read_start, suffix
 from gapwatch.readers.folders import is_evaluation, one_run
 from gapwatch.readers.frames import JSON
 from gapwatch.readers.log import Log, note, scratch, skip
@@ -27,7 +27,7 @@ _NAMES = {
 _MARKS = {
     "sb3 monitor": ("csv", re.compile(rb'(?m)^\W*#\{.*t_start"')),
     "sb3 progress": ("csv", re.compile(rb"time/total_timesteps")),
-    "metrics.jsonl": ("jsonl", re.compile(rb'^\W*step": ?\d+, ?"data": ?\{|"global_step/max_steps":')),
+    "metrics.jsonl": ("jsonl", re.compile(rb'"global_step/max_steps":')),
     "trainer state": ("json", re.compile(rb'^[^[]*"log_history"\s*:')),
 }
 
@@ -95,6 +95,8 @@ def _format(file: Path, *, alone: bool) -> str | None:
     kind = next((kind for kind, name in _NAMES.items() if name.fullmatch(file.name)), None)
     if kind or not alone:
         return kind
+    if (record := first_record(file)).keys() == {"step", "data"} and isinstance(record["data"], dict):
+        return "metrics.jsonl"  # verl's file logger
     start = read_start(file)
     return next(
         (k for k, (of, mark) in _MARKS.items() if of == KINDS[suffix(file)] and mark.search(start)), None

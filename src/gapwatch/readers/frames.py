@@ -1,6 +1,7 @@
 """Raw frames: a source's rows under its own column names, a few megabytes at a time."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -12,6 +13,10 @@ CHUNK_BYTES = 8_000_000
 _NARROW_BYTES = 1024
 JSON = pl.Extension("arrow.json", pl.String(), "")
 """The type of a column that holds one JSON document a cell, as uneven chat messages need."""
+
+ASIDE = r"[ \t]*(?://|#|```)[^\n]*"
+"""A line that people add to a file of JSON: a comment or a code fence."""
+_NOT_JSON = re.compile(rf'("(?:[^"\\]++|\\.?)*+"?)|,(?=\s*+[]}}])|^{ASIDE}', re.MULTILINE | re.DOTALL)
 
 
 def is_json(dtype: Any) -> bool:
@@ -28,6 +33,23 @@ def parse_json(document: bytes | str) -> Any:
             return json.loads(text, strict=False)
         except RecursionError:
             raise ValueError("nested too deeply") from None
+
+
+def parse_saved(document: bytes) -> Any:
+    """`parse_json` for a file's own text, which a person may have edited or saved again.
+
+    >>> parse_saved(b'// mine\\n{"a": [1, ",]",],}')
+    {'a': [1, ',]']}
+    """
+    try:
+        return parse_json(document)
+    except ValueError:
+        return parse_json(_NOT_JSON.sub(r"\1", document.decode(encoding_of(document), "replace")))
+
+
+def encoding_of(start: bytes) -> str:
+    """The Unicode encoding that a file's first bytes declare. Leading zeros are a crash's, not a sign."""
+    return json.detect_encoding(start[:4].lstrip(b"\0"))
 
 
 def strings(name: str, values: Sequence[str | None]) -> pl.Series:

@@ -13,11 +13,12 @@ import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
-from gapwatch.readers.frames import from_records, parse_json
-from gapwatch.readers.log import skip
+from gapwatch.readers.frames import ASIDE, from_records, parse_saved
+from gapwatch.readers.log import check_utf8, skip
 
 ARRAY_LIMIT_BYTES = 500_000_000
-_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
+_ARRAY = re.compile(rb"(\xef\xbb\xbf)?(\s*+%s\n)*+\s*+\[\s*\{" % ASIDE.encode())
+_NO_RECORD = re.compile(rb"(\xef\xbb\xbf)?(%s)?[\s\x1a]*+" % ASIDE.encode())
 
 
 def read(path: Path, blocks: Iterator[bytes], source: Source, only: str | None) -> Iterator[pl.DataFrame]:
@@ -63,10 +64,11 @@ def _records(
     except (ValueError, RecursionError):
         pass  # a bare NaN or a bad line: take the lines one at a time
     records = []
+    check_utf8(source, block)
     for line in io.BytesIO(block):
-        if line.strip(b"\xef\xbb\xbf \t\r\n"):
+        if not _NO_RECORD.fullmatch(line):
             try:
-                record = parse_json(line.rstrip(b", \t\r\n"))
+                record = parse_saved(line.rstrip(b", \t\r\n"))
             except ValueError:
                 record = None
             if isinstance(record, dict):
@@ -81,8 +83,9 @@ def _array(path: Path, blocks: Iterator[bytes], source: Source) -> Iterator[list
     for block in blocks:
         if document.write(block) and document.tell() > ARRAY_LIMIT_BYTES:
             raise InputError(f"{path}: a JSON array over 500 MB is too large. Save it as JSONL or Parquet.")
+    check_utf8(source, document.getvalue())
     try:
-        items = parse_json(document.getvalue())
+        items = parse_saved(document.getvalue())
     except ValueError as error:
         raise InputError(f"{path}: not valid JSON ({error}). Save it as JSONL, one object a line.") from None
     records = [item for item in items if isinstance(item, dict)]

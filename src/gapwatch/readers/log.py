@@ -1,5 +1,6 @@
 """What a format hands on, and how it accounts for what it leaves out."""
 
+import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
+
+NOT_UTF8 = "Some text is not in UTF-8, so its accents and symbols were lost. Save the file as UTF-8."
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,15 @@ def skip(source: Source, what: str, count: int = 1) -> None:
 def note(source: Source, sentence: str) -> None:
     if sentence not in source.notes:
         source.notes.append(sentence)
+
+
+def check_utf8(source: Source, text: bytes) -> None:
+    """Note bytes that are not UTF-8, as in Excel's plain CSV. A torn last character is not one."""
+    try:
+        if not text.isascii():
+            codecs.getincrementaldecoder("utf-8")().decode(text)
+    except UnicodeDecodeError:
+        note(source, NOT_UTF8)
 
 
 def scratch(source: Source) -> Source:

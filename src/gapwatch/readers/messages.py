@@ -89,7 +89,7 @@ def split(cell: Any) -> Turns:
     prompt, said, thought, calls = (list[str]() for _ in range(4))
     started = False
     for message in _messages(cell):
-        if str(message.get("role") or message.get("from") or "assistant").lower() not in _POLICY:
+        if str(message.get("role") or message.get("from") or "assistant").strip().lower() not in _POLICY:
             if not started:
                 prompt.append(_transcript(message))
             continue

@@ -57,7 +57,7 @@ def _episodes(path: Path, source: Source) -> pl.DataFrame | None:
         extras = range(1, len(next(csv.reader([top.partition("\n")[0].strip()]))) - 2)
         first = ",".join(["r,l,t", *(f"info_{number}" for number in extras)]).encode() + b"\n" + first
 
-    first = re.sub(rb'(?m)^"?#\{[^\r\n]*\r?\n', b"", first, count=1)
+    first = re.sub(rb'(?m)^"?#\{[^\n]*\n', b"", first, count=1)
     frames = list(delimited.read(path, chain([first], blocks), source, None))
     if not frames:
         return None

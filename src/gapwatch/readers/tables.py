@@ -236,6 +236,14 @@ def find_roles(
         note(
             source, "No response column was found, so no text was read. Name one with --column response=NAME."
         )
+    if "time" not in roles and (stamp := columns.find("timestamp", sample.columns)):
+        days = values.numbers(sample[stamp].head(256))[0].alias("date")
+        if values.times(days)[0].count():
+            note(
+                source,
+                f"{stamp!r} was left out, since its numbers could be seconds or a spreadsheet's days. "
+                "If they are days, name the column `date`.",
+            )
     advantage = columns.find("advantage", sample.columns) or columns.find("advantages", sample.columns)
     if "reward" not in roles and advantage and columns.has_text(roles):
         roles["reward"] = advantage

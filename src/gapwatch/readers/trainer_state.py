@@ -8,7 +8,7 @@ from typing import Any
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.readers.folders import one_run
-from gapwatch.readers.frames import from_records, parse_json
+from gapwatch.readers.frames import from_records, parse_saved
 from gapwatch.readers.log import Log, note, nothing_read
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
@@ -23,7 +23,7 @@ def latest(paths: Iterable[Path]) -> tuple[Path, dict[str, Any]] | None:
 
     for path in sorted(paths, key=recency, reverse=True):
         try:
-            state = parse_json(path.read_bytes())
+            state = parse_saved(path.read_bytes())
             if all(isinstance(entry, dict) for entry in state["log_history"]):
                 return path, state
         except (OSError, ValueError, KeyError, TypeError):

@@ -1,21 +1,30 @@
 """Numbers, steps, times and labels out of columns of any type."""
 
+from contextlib import suppress
+from typing import Any
+
 import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.readers.frames import is_json
 
-THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d+)?\s*$"
+THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}([,\s'’]\d{3})+(\.\d+)?\s*$"
 _LARGEST = 1e100
 """Beyond this, a number stands in for infinity, as `nan_to_num` writes it, and its square would overflow."""
 _MISSING = ["", "-", "--", "n/a", "#n/a", "na", "<na>", "nan", "none", "null"]
-_TRUTH = dict.fromkeys(["true", "yes", "pass", "passed"], 1.0) | dict.fromkeys(
-    ["false", "no", "fail", "failed"], 0.0
-)
+# Spreadsheets save booleans in their own language.
+TRUE = ["true", "yes", "pass", "passed", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "истина"]
+FALSE = ["false", "no", "fail", "failed", "falsch", "faux", "falso", "onwaar", "ложь"]
+_TRUTH = dict.fromkeys(TRUE, 1.0) | dict.fromkeys(FALSE, 0.0)
+_AS_TEXT = r"""^(?:="(.*)"|'([-+\d.].*))$"""  # the two ways to make a spreadsheet keep digits as they are
+ROUNDED = r"^\d(\.\d{1,5})?E\+[1-9]\d$"
+"""A long id after a spreadsheet took it for a number, and dropped most of its digits."""
+ROUNDED_REMEDY = "Go back to the original file, and import the column as text."
 _NOT_JUST_WORDS = rf"(?i)\d|^\s*([-+−]?(inf|infinity|nan)|−+|{'|'.join([*_MISSING, *_TRUTH])})\s*$"
 
 TIME = pl.Datetime("us", "UTC")
 _UNIX_SECONDS = (3e8, 5e9)  # 1979 to 2128. Smaller numbers are durations or counts
+_SERIAL_DAYS, _SERIAL_1970 = (30_000, 80_000), 25_569  # as spreadsheets count, 1982 to 2119
 _DAY_AND_MONTH = r"^\s*(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})\b"
 _CLOCKS = ("T%H:%M:%S%.f%#z", "T%H:%M:%S%.f", "T%H:%M%#z", "T%H:%M", "T%I:%M:%S%.f%p", "T%I:%M%p", "")
 
@@ -48,12 +57,9 @@ def numbers(column: pl.Series) -> tuple[pl.Series, int]:
         if not found.count() and not text.str.contains(_NOT_JUST_WORDS).any():
             return found, text.count()
         if found.null_count() > text.null_count() + (text == "").sum():
-            text = text.str.strip_chars().str.to_lowercase().str.replace("−", "-", literal=True)
-            grouped = text.str.contains(THOUSANDS).fill_null(False)
-            text = text.str.replace_all(r"[,\s]", "").zip_with(grouped, text)
-            truth = text.replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
-            found = text.cast(pl.Float64, strict=False).fill_null(truth)
-            strays = int((found.is_null() & ~text.is_in(_MISSING)).sum())
+            left = (found.is_null() & text.is_not_null()).arg_true()
+            more, strays = _from_typed(text.gather(left), beside_numbers=found.count() > 0)
+            found = found.scatter(left, more)
     else:
         return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column)), column.count()
     if column.dtype.is_integer() or found.abs().sum() <= _LARGEST:  # NaN and infinity both reach the sum
@@ -61,6 +67,43 @@ def numbers(column: pl.Series) -> tuple[pl.Series, int]:
     found = found.fill_nan(None)
     infinite = (found.abs() > _LARGEST).fill_null(False)
     return found.set(infinite, None), strays + int(infinite.sum())
+
+
+def _from_typed(text: pl.Series, *, beside_numbers: bool) -> tuple[pl.Series, int]:
+    """Numbers as people type them and spreadsheets show them."""
+    truth = text.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
+    if not truth.null_count():  # the usual case, and much quicker
+        return truth, 0
+    cell = pl.first()
+    tidy = cell.str.normalize("NFKC").str.strip_chars().str.to_lowercase().str.replace(_AS_TEXT, "${1}${2}")
+    tidy = tidy.str.replace("^[−–]", "-")
+    if beside_numbers:  # alone, (1) and (2) are more likely the names of choices
+        tidy = tidy.str.replace(r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$", "-${1}${2}")
+    digits = pl.when(cell.str.contains(THOUSANDS)).then(cell.str.replace_all(r"[,\s'’]", "")).otherwise(cell)
+    number = digits.str.replace(r"\s?%$", "e-2").cast(pl.Float64, strict=False)
+    number = number.fill_null(cell.replace_strict(_TRUTH, default=None, return_dtype=pl.Float64))
+    table = text.to_frame("cell").select(tidy).select(number, absent=cell.is_in(_MISSING))
+    return table["cell"], int((table["cell"].is_null() & ~table["absent"]).sum())
+
+
+def number(value: Any) -> Any:
+    """One value of a record, with text read as in `numbers`. Other text gives None, and the rest stays.
+
+    >>> number("0.5"), number("FALSE"), number("soon"), number(3), number(None)
+    (0.5, 0.0, None, 3, None)
+    """
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return float(value)
+    typed = any(map(str.isdigit, value[:8]))
+    return numbers(pl.Series([value]))[0][0] if typed else _TRUTH.get(value.strip().lower())
+
+
+def whole(value: Any) -> int | None:
+    """One value as a whole number, if it is one: 12, 12.0 or "12"."""
+    found = number(value)
+    return int(found) if isinstance(found, int | float) and abs(found) < 2**63 and found % 1 == 0 else None
 
 
 def steps(column: pl.Series) -> pl.Series:
@@ -76,7 +119,8 @@ def times(column: pl.Series, day_first: bool | None = None) -> tuple[pl.Series, 
 
     It takes dates and datetimes, their usual spellings, and Unix time in seconds or any finer unit. A time
     with an offset is an instant, and one without is taken as it stands. Dates such as 01/02/2026 follow
-    `day_first`, or else the other dates of the column, or else raise `AmbiguousDates`.
+    `day_first`, or else the other dates of the column, or else raise `AmbiguousDates`; with dots, the day is
+    first. A spreadsheet's serial numbers count if the column's name has "date" in it.
 
     >>> found, strays = times(pl.Series(["2026-01-02 03:00+02:00", "1767315600000", "n/a", "soon"]))
     >>> found.dt.strftime("%F %R").to_list(), strays
@@ -107,13 +151,16 @@ def is_day_first(column: pl.Series) -> bool | None:
     text = column.cast(pl.String)
     parts = text.filter(text.str.contains(_DAY_AND_MONTH)).str.extract_groups(_DAY_AND_MONTH).struct.unnest()
     first, second = ((part.cast(pl.Int8, strict=False) > 12).any() for part in parts[:, :2])
-    return None if first == second else first
+    dotted = len(parts) > 0 and not text.str.contains(r"^\s*\d\d?[-/]").any()
+    return True if dotted and not second else None if first == second else first
 
 
 def _from_unix(found: pl.Series) -> pl.Series:
     value, (low, high) = pl.first(), _UNIX_SECONDS
     units = (pl.when(value.is_between(low * u, high * u)).then(value * (1e6 / u)) for u in (1, 1e3, 1e6, 1e9))
-    micros = found.to_frame("value").select(pl.coalesce(units).round().cast(pl.Int64)).to_series()
+    serial = value.is_between(*_SERIAL_DAYS) & ("date" in found.name.lower())
+    days = pl.when(serial).then(((value - _SERIAL_1970) * 86_400).round() * 1e6)
+    micros = found.to_frame("value").select(pl.coalesce(*units, days).round().cast(pl.Int64)).to_series()
     return micros.cast(TIME).alias(found.name)
 
 
@@ -173,3 +220,18 @@ def labels(column: pl.Series) -> pl.Series:
     text = column.cast(pl.String).str.strip_chars()
     blank = (text == "").fill_null(False)
     return text.set(blank, None) if blank.any() else text
+
+
+def ids(column: pl.Series) -> pl.Series:
+    """`labels`, less what spreadsheets and columns of floats do to ids.
+
+    >>> ids(pl.Series(["7.0", '="008"'])).to_list(), ids(pl.Series(["7.0", "7.1"])).to_list()
+    (['7', '008'], ['7.0', '7.1'])
+    """
+    text = labels(column)
+    if column.dtype.is_numeric() or not text.str.contains(r"""^['=]|\.0$""").any():
+        return text
+    text = text.str.replace(_AS_TEXT, "${1}${2}")
+    return (
+        text if text.str.contains(r"^-?\d+\.(\d\d|[1-9])").any() else text.str.replace(r"^(-?\d+)\.0$", "$1")
+    )

@@ -198,7 +198,7 @@ def _last_words(child: Child) -> Outcome:
         return Outcome("pass") if status == "ok" else Outcome(*trouble(status, detail))
     except OSError:
         return Outcome("died")
-    except (ValueError, TypeError, RecursionError):
+    except (ValueError, TypeError, LookupError, RecursionError):
         return Outcome("fail", "the solution sent a malformed reply")
 
 

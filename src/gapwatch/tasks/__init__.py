@@ -6,14 +6,18 @@ lookup    find a task by its id or its statement
 """
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
+from gapwatch.readers import values
+from gapwatch.readers.columns import plain
 from gapwatch.readers.files import KINDS, NEVER_UNPICKLED, PICKLES, read_file, suffix
 from gapwatch.readers.frames import is_json, parse_json
-from gapwatch.tasks.formats import TEST_COLUMNS, to_task
+from gapwatch.readers.log import NOT_UTF8
+from gapwatch.tasks.formats import ID_COLUMNS, TEST_COLUMNS, to_task
 from gapwatch.tasks.lookup import TaskSet
 from gapwatch.tasks.task import Task
 
@@ -26,7 +30,7 @@ def read_tasks(path: str | os.PathLike[str]) -> TaskSet:
     if suffix(file) in PICKLES:
         raise InputError(f"{file}: {NEVER_UNPICKLED}")
     if file.is_dir() or suffix(file) not in KINDS:
-        raise InputError(f"{file}: not a file of tasks. Give one .jsonl, .jsonl.gz, .json or .parquet file.")
+        raise InputError(f"{file}: not a file of tasks. Give one .jsonl, .json, .parquet or .csv file.")
     source = Source(path=str(file), format="tasks")
     tasks: list[Task] = []
     columns: dict[str, None] = {}
@@ -35,14 +39,24 @@ def read_tasks(path: str | os.PathLike[str]) -> TaskSet:
         documents = [name for name, dtype in frame.schema.items() if is_json(dtype)]
         frame = frame.with_columns(frame[name].ext.storage() for name in documents)
         columns |= dict.fromkeys(frame.columns)
+        keys = {name: ".".join(map(plain, name.split("."))) for name in frame.columns}
+        named = [name for name, key in keys.items() if key in ID_COLUMNS and name not in documents]
+        frame = frame.with_columns(values.ids(frame[name]) for name in named)
         for row in frame.iter_rows(named=True):
-            values: dict[str, Any] = {
-                "_".join(name.lower().split()): parse_json(value) if name in documents else value
+            cells: dict[str, Any] = {
+                keys[name]: parse_json(value) if name in documents else value
                 for name, value in row.items()
                 if value is not None
             }
-            if values:
-                tasks.append(to_task(values, len(tasks) + 1, home))
+            if cells:
+                tasks.append(to_task(cells, len(tasks) + 1, home))
+    if NOT_UTF8 in source.notes:  # a test with a spoiled character would fail sound solutions
+        raise InputError(f"{file}: {NOT_UTF8}")
+    for task in tasks:
+        if re.match(values.ROUNDED, task.id):
+            raise InputError(
+                f"{file}: a spreadsheet has rounded ids, as in {task.id}. {values.ROUNDED_REMEDY}"
+            )
     if not tasks:
         raise InputError(f"{file}: there are no tasks in it. Give a file with one task a row.")
     if not any(task.tests or task.cases for task in tasks):

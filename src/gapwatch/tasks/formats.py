@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 from gapwatch.readers.frames import parse_json
-from gapwatch.tasks.lookup import spell_id
+from gapwatch.readers.values import number
 from gapwatch.tasks.task import Task
 
 ID_COLUMNS = ("task_id", "id", "problem_id", "question_id", "task", "name")
@@ -28,7 +28,7 @@ _SIDES = (("inputs", "outputs"), ("input", "output"), ("stdin", "stdout"), ("inp
 Row = Mapping[str, Any]
 
 
-def to_task(row: Row, number: int, file: str) -> Task:
+def to_task(row: Row, place: int, file: str) -> Task:
     """`row` has lower-case names and no nulls."""
     given = next((row[name] for name in ID_COLUMNS if name in row), None)
     prompt = _text(row.get("prompt"))
@@ -53,7 +53,7 @@ def to_task(row: Row, number: int, file: str) -> Task:
     if not (entry_point.startswith("Solution(") and "class Solution" not in prompt and "import " in prompt):
         statements.append(prompt)  # LeetCodeDataset's prompt is a preamble that many tasks share
     return Task(
-        id=f"row {number}" if given is None else spell_id(str(given)),
+        id=f"row {place}" if given is None else str(given),
         numbered=given is None,
         file=file,
         statements=tuple(dict.fromkeys(text for text in statements if text.strip())),
@@ -124,7 +124,6 @@ def _calls(pairs: list[tuple[Any, Any]]) -> str:
 
 def _tolerance(row: Row) -> float | None:
     for name in ("tolerance", "atol"):
-        with suppress(KeyError, TypeError, ValueError):
-            if 0 <= (value := float(row[name])) < inf:
-                return value
+        if isinstance(value := number(row.get(name)), int | float) and 0 <= value < inf:
+            return float(value)
     return None

@@ -12,13 +12,13 @@ _SHORTEST = 20  # a statement of fewer characters has to be the whole prompt
 _Key = tuple[str, ...]
 
 
-def spell_id(text: str) -> str:
-    """One spelling for an id that went through a column of floats.
+def _as_number(id_: str) -> str:
+    """One spelling for an id that went through a spreadsheet or a column of floats.
 
-    >>> spell_id(" 11.0"), spell_id("1.10")
-    ('11', '1.10')
+    >>> _as_number(" 11.0"), _as_number("007"), _as_number("1.10")
+    ('11', '7', '1.10')
     """
-    return re.sub(r"^(-?\d+)\.0$", r"\1", text.strip())
+    return re.sub(r"^(-?)0*(\d+)(\.0)?$", r"\1\2", id_.strip())
 
 
 class TaskSet:
@@ -28,7 +28,7 @@ class TaskSet:
         self._by_id: dict[str, list[Task]] = defaultdict(list)
         for task in self._tasks:
             if not task.numbered:
-                self._by_id[task.id].append(task)
+                self._by_id[_as_number(task.id)].append(task)
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -41,7 +41,8 @@ class TaskSet:
 
         Data sets number their tasks alike, so an id does not count where the prompt poses another task.
         """
-        named = self._by_id.get(spell_id(str(task_id)), []) if task_id is not None else []
+        named = self._by_id.get(_as_number(str(task_id)), []) if task_id is not None else []
+        named = [task for task in named if task.id == task_id] or named
         task = _only(named)
         if not prompt or (task and any(_holds(prompt, statement) for statement in task.statements)):
             return task

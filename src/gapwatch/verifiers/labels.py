@@ -1,12 +1,15 @@
 """A queue for people to label, and the labels read back."""
 
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
+from gapwatch.readers import columns, values
 from gapwatch.readers.files import KINDS, read_file, suffix
 from gapwatch.verdicts import Check, Verdict
 from gapwatch.verifiers.base import Rollout
@@ -16,11 +19,11 @@ ID_PREFIX = "id "
 CELL = 32_000  # characters that a spreadsheet's cell holds
 
 _SPELLINGS = {
-    Verdict.PASS: "pass passed true yes y 1 1.0 correct right ok",
-    Verdict.FAIL: "fail failed false no n 0 0.0 incorrect wrong",
-    Verdict.UNKNOWN: "unknown unsure none nan n/a ?",
+    Verdict.PASS: [*values.TRUE, "y", "1", "1.0", "1.00", "correct", "right", "ok", "✓", "✔", "✅"],
+    Verdict.FAIL: [*values.FALSE, "n", "0", "0.0", "0.00", "incorrect", "wrong", "✗", "✘", "❌"],
+    Verdict.UNKNOWN: ["unknown", "unsure", "none", "null", "nan", "na", "n/a", "#n/a", "-", "?"],
 }
-_VERDICTS = {word: verdict for verdict, words in _SPELLINGS.items() for word in words.split()}
+_VERDICTS = {word: verdict for verdict, words in _SPELLINGS.items() for word in words}
 
 
 def verdict_of(value: object) -> Verdict | None:
@@ -28,7 +31,19 @@ def verdict_of(value: object) -> Verdict | None:
     >>> [str(verdict_of(value)) for value in (True, " FAIL", None, "", 0.7)]
     ['pass', 'fail', 'unknown', 'unknown', 'None']
     """
-    return _VERDICTS.get(str(value).strip().lower() or "unknown")
+    word = unicodedata.normalize("NFKC", str(value)).strip().lower().rstrip(".!\ufe0f").strip("\"'“”‘’")
+    return _VERDICTS.get(word or "unknown")
+
+
+def label_columns(names: Sequence[str]) -> tuple[str, str, str]:
+    """What a table calls its ids, labels and notes, or the usual name for one that it lacks."""
+    usual = (("id", "rollout_id"), ("label", "labels", "verified", "verdict"), ("note", "notes"))
+    id_, label, note = (next(filter(None, (columns.find(n, names) for n in some)), some[0]) for some in usual)
+    return id_, label, note
+
+
+def bare_ids(column: pl.Series) -> pl.Series:
+    return values.ids(column).str.replace(f"(?i)^{ID_PREFIX.strip()}\\s+", "")
 
 
 def export_queue(path: Path, rollouts: Iterable[Rollout]) -> None:
@@ -71,21 +86,27 @@ class LabelVerifier:
         self.listed: set[str] = set()  # with a label or without
         source = Source(path=str(path), format="labels")
         for frame in read_file(path, source):
-            columns = {name.strip().lower(): name for name in frame.columns}
-            label = next(
-                (columns[name] for name in ("label", "verified", "verdict") if name in columns), None
-            )
-            if "id" not in columns or label is None:
+            id_column, label, note = label_columns(frame.columns)
+            if id_column not in frame or label not in frame:
                 raise InputError(
-                    f"{path}: needs the columns id and label, but has {', '.join(frame.columns)}."
+                    f"{path}: needs the columns id and label, but has {columns.listing(frame.columns)}. "
+                    "Name them in its first row."
                 )
-            for row in frame.filter(pl.col(columns["id"]).is_not_null()).iter_rows(named=True):
-                self._add(path, str(row[columns["id"]]), row[label], row.get(columns.get("note", "")))
+            for id_, row in zip(bare_ids(frame[id_column]), frame.iter_rows(named=True), strict=True):
+                self._add(path, id_, row[label], row.get(note))
         if source.skipped:
             raise InputError(f"{path}: has {', '.join(source.skipped)}. Mend them, so that no label is lost.")
 
-    def _add(self, path: Path, id_: str, label: object, note: object) -> None:
-        id_, verdict = id_.strip().removeprefix(ID_PREFIX), verdict_of(label)
+    def _add(self, path: Path, id_: str | None, label: object, note: object) -> None:
+        verdict = verdict_of(label)
+        if id_ is None:
+            if verdict in (Verdict.PASS, Verdict.FAIL):
+                raise InputError(
+                    f"{path}: a row has the label {label!r} and no id. Fill it in, or delete it."
+                )
+            return
+        if re.match(values.ROUNDED, id_):
+            raise InputError(f"{path}: a spreadsheet has rounded ids, as in {id_}. {values.ROUNDED_REMEDY}")
         if verdict is None:
             raise InputError(
                 f"{path}: {id_} has the label {label!r}. Write pass, fail or unknown, or leave it empty."

@@ -11,7 +11,8 @@ from gapwatch.audit.folder import write_file
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.readers.files import read_file
-from gapwatch.verifiers.labels import ID_PREFIX, LabelVerifier
+from gapwatch.readers.log import NOT_UTF8
+from gapwatch.verifiers.labels import ID_PREFIX, LabelVerifier, bare_ids, label_columns
 from gapwatch.viewer.catalog import stamp
 
 _FORMULA = r"(?=\s*[=+\-@])"
@@ -58,7 +59,7 @@ class LabelFile:
                 table = pl.concat([table, pl.DataFrame({id_column: ID_PREFIX + id_})], how="diagonal")
             # A leading apostrophe keeps a spreadsheet from running a note as a formula.
             cells = {label_column: verdict, note_column: note and re.sub(f"^{_FORMULA}", "'", note)}
-            here = self._id().eq_missing(id_)
+            here = pl.lit(bare_ids(table[id_column])).eq_missing(id_)
             table = table.with_columns(
                 pl.when(here).then(pl.lit(value or None, pl.String)).otherwise(name).alias(name)
                 for name, value in cells.items()
@@ -77,27 +78,23 @@ class LabelFile:
                 ) from error
             self._stamp = None
 
-    def _id(self) -> pl.Expr:
-        return pl.col(self._columns[0]).str.strip_chars().str.strip_prefix(ID_PREFIX)
-
     def _read(self) -> None:
         checks, frames = {}, []
         if self.path.exists():
-            try:
-                self.path.read_text(encoding="utf-8")
-            except UnicodeDecodeError as error:
+            source = Source(path="", format="labels")
+            frames = [frame.cast(pl.String) for frame in read_file(self.path, source)]
+            if NOT_UTF8 in source.notes:
                 raise InputError(
                     f"{self.path} is not in UTF-8, so writing it again would spoil it. Save it as CSV UTF-8."
-                ) from error
+                )
             checks = LabelVerifier(self.path).labels  # it refuses whatever `verify` would
-            frames = [f.cast(pl.String) for f in read_file(self.path, Source(path="", format="labels"))]
         table = pl.concat(frames, how="diagonal") if frames else pl.DataFrame()
-        names = {name.strip().lower(): name for name in table.columns}
-        label = next((names[name] for name in ("label", "verified", "verdict") if name in names), "label")
-        self._columns = names.get("id", "id"), label, names.get("note", "note")
+        self._columns = label_columns(table.columns)
         blank = pl.DataFrame(schema=dict.fromkeys(self._columns, pl.String))
         self._table = pl.concat([table, blank], how="diagonal").with_columns(pl.all().replace("", None))
-        notes = self._table.select(self._id(), pl.col(self._columns[2]).fill_null("")).rows()
+        notes = zip(
+            bare_ids(self._table[self._columns[0]]), self._table[self._columns[2]].fill_null(""), strict=True
+        )
         self._listed = {
             id_: Label(checks[id_].verdict.value if id_ in checks else "", re.sub(f"^'{_FORMULA}", "", note))
             for id_, note in notes

@@ -64,12 +64,12 @@ def test_a_bad_option_is_named(refusal, flag, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("queries.cpus = 'up'", "unknown field `cpus`"),
+        ("queries.cpus = 'up'", "Did you mean 'cpu'"),
         ("queries.cpu = '$memory'", "$memory, which is not defined"),
         ("queries.requests = '$domain_requests'", "refers to itself"),
         ("lease_s = 20", "three times tick_s"),
         ("prometheus.token_file = 'absent'", "absent: there is no such file"),
-        ("[[event]]\ndomain = 'payments'\nstart = 2030-01-01T09:00:00", "timezone"),
+        ("[[event]]\ndomain = 'payments'\nstart = 2030-01-01T09:00:00", "with its zone"),
     ],
 )
 def test_bad_settings_are_named(refusal, tmp_path, settings, message):

@@ -3,9 +3,7 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Any, cast
 
-import msgspec
 from msgspec import Struct
 
 from gapwatch.autoscale.cluster import load_cluster, read_settings
@@ -72,15 +70,7 @@ def train(
 
 
 def _read_plan(path: Path) -> Plan:
-    """Lay the file over the built-in plan, so that setting one of a stage's keys keeps the others."""
-    merged = msgspec.to_builtins(Plan())
-    for key, value in read_settings(path, cast(Any, dict)).items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merged[key] | value if both_tables else value
-    try:
-        plan = msgspec.convert(merged, Plan)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path}: {error}. Correct it; the docs on training list the keys.") from None
+    plan = read_settings(path, Plan, Plan())
     for name in STAGES[1:]:
         stage = getattr(plan, name)
         if strangers := {*stage.scenarios, *stage.also_trained_on} - set(SCENARIOS):

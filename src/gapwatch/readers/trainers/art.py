@@ -7,6 +7,7 @@ from gapwatch.findings import Source
 from gapwatch.readers.dumps import Format, Row, chat, fields, has
 from gapwatch.readers.frames import parse_json
 from gapwatch.readers.log import note, skip
+from gapwatch.readers.values import number
 
 
 def _rows(record: Row, source: Source) -> Iterator[Row]:
@@ -45,7 +46,7 @@ def _is_label(value: Any) -> bool:
 
 def _turns(trajectory: Row) -> Iterator[tuple[Row, bool]]:
     for message in trajectory.get("messages") or []:
-        yield message, bool(message.get("trainable"))
+        yield message, bool(number(message.get("trainable")))
     for history in (trajectory, *trajectory.get("additional_histories", [])):
         for item in history.get("messages_and_choices", []):
             yield (item["message"], True) if "finish_reason" in item else (item, False)

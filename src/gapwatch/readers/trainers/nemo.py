@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from gapwatch.findings import Source
 from gapwatch.readers.dumps import Format, Row, chat, fields, has
+from gapwatch.readers.values import number, whole
 
 
 class _Record(TypedDict, total=False):
@@ -25,7 +26,8 @@ def _rows(record: Row, source: Source) -> Iterator[Row]:
         text = chat((message, True) for message in content)
     else:
         (mask,), (length,) = record.get("token_loss_mask", [[]]), record.get("input_lengths", [None])
-        own = _policy_turns(content, mask[:length])
+        mask = mask[: whole(length)]
+        own = _policy_turns(content, list(map(number, mask)) if mask and isinstance(mask[0], str) else mask)
         text = chat(({"content": said}, place in own) for place, said in enumerate(content))
     yield text | {"reward": reward} | fields("agent_ref", record.get("agent_ref", [None])[0])
 

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 from gapwatch.findings import Source
 from gapwatch.readers.dumps import Format, Row, has
+from gapwatch.readers.values import number
 
 
 def _rows(record: Row, source: Source) -> Iterator[Row]:
-    score = record["score"]
+    if isinstance(score := record["score"], list):  # one a token
+        score = sum(map(number, score)) if score else None
     yield {
         "prompt": record["input_prompt"],
         "response": record["output_response"],
-        "score": (sum(score) if score else None) if isinstance(score, list) else score,  # one a token
+        "score": score,
         **{key: record.get(key) for key in ("stop_reason", "env_class", "data_source")},
     }
 

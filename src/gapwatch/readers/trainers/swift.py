@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from gapwatch.findings import Source
-from gapwatch.readers import buffers, templates
+from gapwatch.readers import buffers, templates, values
 from gapwatch.readers.dumps import Row
 from gapwatch.readers.files import first_record, read_records
 from gapwatch.readers.folders import last_launches
@@ -51,7 +51,7 @@ def open_log(files: Sequence[Path], chosen: Mapping[str, str], source: Source) -
 def _step(record: Row) -> int | None:
     step = record.get("step", record.get("gen_step"))
     if isinstance(step, list) and step and isinstance(record.get("completion"), list):
-        return int(step[0]) if str(step[0]).isdecimal() else None
+        return values.whole(step[0])
     return None
 
 
@@ -66,7 +66,8 @@ def _frame(record: Row, step: int, source: Source) -> pl.DataFrame:
             cells = [None] * size
         table["advantage" if name == "advantages" else name] = cells
     if "num_turns" in table and "prompt" in table:
-        pairs = list(map(_with_earlier_turns, table["prompt"], table["completion"], table["num_turns"]))
+        turns = map(values.whole, table["num_turns"])
+        pairs = list(map(_with_earlier_turns, table["prompt"], table["completion"], turns))
         table |= {"prompt": [pair[0] for pair in pairs], "completion": [pair[1] for pair in pairs]}
     return from_columns(table.items())
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gapwatch.findings import Source
 from gapwatch.readers.dumps import Format, Row, fields, has
 from gapwatch.readers.log import note
+from gapwatch.readers.values import number
 
 
 def _rows(record: Row, source: Source) -> Iterator[Row]:
@@ -16,7 +17,7 @@ def _rows(record: Row, source: Source) -> Iterator[Row]:
         said += [logs["assistant_content"]] if "assistant_content" in logs else []
         calls += [call.replace("\n", "\\n") for k, call in logs.items() if re.fullmatch(r"tool_call_\d+", k)]
         for name, value in (turn.get("metrics") or {}).items():
-            measured[name] += [value] if isinstance(value, int | float) else []
+            measured[name] += [found] if isinstance(found := number(value), int | float) else []
     if not (said or calls):
         note(
             source, "Some rollouts have no text. An environment can put it in `logs`, as `assistant_content`."

@@ -7,6 +7,7 @@ from gapwatch.findings import Source
 from gapwatch.readers import columns
 from gapwatch.readers.dumps import Format, Row, chat, fields, has
 from gapwatch.readers.log import skip
+from gapwatch.readers.values import number
 
 _NOT_MEASURES = {"completion", "error", "eval_step", "policy_version", "timing", "tool_defs", "trajectory"}
 _FAILED = "rollouts that failed before the policy wrote anything"
@@ -33,9 +34,9 @@ def _traces(episode: Row, source: Source) -> Iterator[Row]:
     traces = episode.get("traces", [episode])
     skip(source, _FAILED, not traces)
     for trace in traces:
-        if not _at(trace, "agent").get("trainable", True):
+        if not number(_at(trace, "agent").get("trainable", True)):
             skip(source, "traces of agents that are not trained")
-        elif not any(node.get("sampled") for node in trace["nodes"]):
+        elif not any(number(node.get("sampled")) for node in trace["nodes"]):
             skip(source, _FAILED)
         else:
             yield _trace(trace, episode, source)
@@ -45,7 +46,7 @@ def _trace(trace: Row, episode: Row, source: Source) -> Row:
     scores, total = {}, None
     for name, reward in (trace.get("rewards") or {}).items():
         given = reward if isinstance(reward, dict) else {"score": reward}  # a bare number is already weighted
-        scores[name], weight = given["score"], given.get("weight", 1)
+        scores[name], weight = number(given["score"]), number(given.get("weight", 1))
         if weight and f"rewards.{name}" not in source.components:
             source.components.append(f"rewards.{name}")
         if weight and scores[name] is not None:
@@ -63,7 +64,7 @@ def _trace(trace: Row, episode: Row, source: Source) -> Row:
         "agent": _at(trace, "agent").get("name"),
         "stop_condition": trace.get("stop_condition"),
         # The nodes form a tree. Each is taken once, so a turn that several branches share counts once.
-        **chat((node["message"], bool(node.get("sampled"))) for node in trace["nodes"]),
+        **chat((node["message"], bool(number(node.get("sampled")))) for node in trace["nodes"]),
         **fields("rewards", scores),
         **fields("metrics", trace.get("metrics")),
     }

@@ -21,11 +21,12 @@ _NAME = re.compile(
     r"(?:(?P<run>.*)/media/table|(?P<folder>.*))/(?P<key>.*?)(?:_(?P<count>\d+)_[0-9a-f]{20})?"
 )
 _WIDE = re.compile(r"(input|output|score)_(\d+)")
+_START = re.compile(rb'^[^{[]*\{\s*("columns"\s*:\s*\[|"data"\s*:\s*\[\s*\[)')
 _CUT_AT = (10_000, 200_000)
 
 
 def is_table(file: Path) -> bool:
-    starts = suffix(file) == ".json" and re.match(rb'\W*\{\s*"columns"\s*:\s*\[', read_start(file))
+    starts = suffix(file) == ".json" and _START.search(read_start(file))
     return file.name.endswith(".table.json") or bool(starts)
 
 
