@@ -89,10 +89,10 @@ def _between(low: float, high: float) -> Meta:
 class Knobs(Section, frozen=True, kw_only=True):
     """The rule's settings. Headrooms are shares of demand."""
 
-    high_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.72  # P0 and P1, at ease
-    low_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.385
+    high_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.545  # P0 and P1, at ease
+    low_tier_headroom: Annotated[float, _between(0.3, 0.9)] = 0.35
     tight_headroom: Annotated[float, _between(0, 0.4)] = 0.215  # the least that a domain is squeezed to
-    event_headroom: Annotated[float, _between(0.2, 0.8)] = 0.479  # over a forecast spike
+    event_headroom: Annotated[float, _between(0.2, 0.8)] = 0.35  # over a forecast spike
     event_power: Annotated[float, _between(0.8, 1.5)] = 1.1  # its claim in a squeeze
     event_buy_power: Annotated[float, _between(0.8, 1.5)] = 1.2  # and on new nodes
     p0_pool_headroom: Annotated[float, _between(0.3, 1.2)] = 0.738  # nodes over the P0 domains' usual demand
