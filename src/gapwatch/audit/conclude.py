@@ -15,8 +15,8 @@ from gapwatch.audit.pipeline import Pipeline
 from gapwatch.events.build import Finding, find_events
 from gapwatch.events.grouping import Candidate
 from gapwatch.events.history import History
-from gapwatch.findings import Audit, Evidence, Source
-from gapwatch.parallel import result_of
+from gapwatch.findings import Audit, Curve, Evidence, Source
+from gapwatch.parallel import cores, ordered_map, result_of
 
 EVENTS_WITH_EXAMPLES = 25
 FEWEST_GROUPS = 32
@@ -50,13 +50,17 @@ def conclude(
         evidence=[],
         reward_curve=stats.curve(layout, history.group_reward, share=False) if has_reward else None,
     )
+
+    def curve_of(finding: Finding) -> Curve:
+        return stats.curve(layout, finding.values, share=finding.event.kind != "metric")
+
     with ThreadPoolExecutor(1) as beside:
         searched = beside.submit(with_gaps, audit, history, terms, outcomes, gap_alpha or audit.alpha)
         findings, ungrouped = find_events(pipeline.alerts, history, pipeline.postings.carriers)
         chosen = [(f.habit, f.choices) for f in findings[:EVENTS_WITH_EXAMPLES]]
         examples = examples_of(chosen, history, pipeline.folder / "text", pipeline.custom)
         examples += [[] for _ in findings[EVENTS_WITH_EXAMPLES:]]
-        curves = [stats.curve(layout, f.values, share=f.event.kind != "metric") for f in findings]
+        curves = list(ordered_map(curve_of, findings, cores()))
         audit = result_of(searched)
     audit = replace(
         audit,

@@ -118,7 +118,7 @@ class MetricDetector:
 def _rounded(means: Floats) -> Floats:
     """To twelve digits or so. The mean of equal values depends on their number, and ranks would show that."""
     fraction, exponent = np.frexp(means)
-    return np.ldexp(np.rint(fraction * 2**40), exponent - 40)
+    return np.asarray(np.ldexp(np.rint(fraction * 2**40), exponent - 40))
 
 
 def _first_spread(layout: Layout, values: Floats, sampled: Bools) -> int | None:

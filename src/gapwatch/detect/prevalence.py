@@ -117,9 +117,9 @@ class PrevalenceDetector:
                 queue=np.zeros(2 * room, np.int64),
                 raised=np.zeros((2 * room, 4)),
             )
-        self._state = state._replace(
-            names=_grown(state.names, (name_bytes + LONGEST_SPAN * more,), name_bytes)
-        )
+        if (needed := name_bytes + LONGEST_SPAN * more) > len(state.names):
+            state = state._replace(names=_grown(state.names, (needed,), name_bytes))
+        self._state = state
 
 
 def _grown(array: NDArray[Any], least: tuple[int, ...], used: int | None = None) -> NDArray[Any]:

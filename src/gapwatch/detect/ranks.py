@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gapwatch.arrays import Floats, Ints
 from gapwatch.detect.alerts import LEAST_THRESHOLD, Alert, log_mean_exp, threshold
-from gapwatch.jit import inline, kernel, move_up, tight_kernel
+from gapwatch.jit import inline, move_up, tight_kernel
 
 REFERENCE = 8192
 """Values kept for ranking. Past this many, ranks are known far better than the smallest bet can resolve."""
@@ -57,24 +57,6 @@ def _rank(kept: Floats, size: int, value: float) -> tuple[int, int]:
         upto += half * (kept[np.uint64(upto + half - 1)] <= value)
         span -= half
     return below, upto - below
-
-
-@kernel
-def rank_among(kept: Floats, values: Floats, ranks: Floats) -> None:
-    """Write each value's rank among sorted ones, from 0 to 1, and NaN for NaN."""
-    for start in range(0, len(values), 256):  # searches in step with each other do not wait for memory
-        some, span = values[start : start + 256], len(kept) + 1
-        below, upto = np.zeros(len(some), np.uint64), np.zeros(len(some), np.uint64)
-        while span > 1:
-            half, last = np.uint64(span // 2), np.uint64(span // 2 - 1)
-            for i in range(len(some)):
-                below[i] += half * np.uint64(kept[below[i] + last] < some[i])
-                upto[i] += half * np.uint64(kept[upto[i] + last] <= some[i])
-            span -= span // 2
-        for i in range(len(some)):
-            ranks[start + i] = (
-                np.int64(below[i] + upto[i]) / (2 * len(kept)) if some[i] == some[i] else np.nan
-            )
 
 
 @inline

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gapwatch.arrays import Floats
+from gapwatch.arrays import Floats, Ints
 from gapwatch.detect.alerts import Alert
-from gapwatch.detect.ranks import rank_among
 from gapwatch.detect.whitening import ROUNDING
 from gapwatch.events.history import History
 from gapwatch.events.shifts import Shift, onset_scores, place
 from gapwatch.findings import Change, Event, Kind
+from gapwatch.jit import kernel
 
 MOST_CHANGES = 8
 DOUBT = 3.0
@@ -38,18 +38,49 @@ class Track:
             missing = np.isnan(values)
             known = values[~missing] if missing.any() else values
             grid = np.sort(known[:: 1 + len(known) // 256])
+            below, upto = (np.searchsorted(grid, grid, side) for side in ("left", "right"))
             views = [np.empty(len(values))]
-            rank_among(grid, values, views[0])
-        sums, counts = zip(*map(history.layout.step_totals, views), strict=True)
-        running = np.zeros((len(views) + 1, len(counts[0]) + 1))
-        for totals, out in zip([*sums, counts[0]], running, strict=True):
-            np.cumsum(totals, out=out[1:])
+            _rank_among(grid, upto - below, values, views[0])
+        running = np.zeros((len(views) + 1, len(history.layout.steps) + 1))
+        for view, sums in zip(views, running, strict=False):
+            _accumulate(view, history.layout.group_of_step, sums, running[-1])
         return Track(values, views, running[:-1], running[-1], share)
 
     def place(self, alert: Alert) -> Shift:
         if alert not in self._placed:
             self._placed[alert] = place(alert, self.sums, self.counts)
         return self._placed[alert]
+
+
+@kernel
+def _rank_among(grid: Floats, ties: Ints, values: Floats, ranks: Floats) -> None:
+    """Write each value's rank in a sorted grid, from 0 to 1, and NaN for NaN."""
+    for start in range(0, len(values), 256):  # searches in step with each other do not wait for memory
+        some, span = values[start : start + 256], len(grid) + 1
+        below = np.zeros(len(some), np.uint64)
+        while span > 1:
+            half, last = np.uint64(span // 2), np.uint64(span // 2 - 1)
+            for i in range(len(some)):
+                below[i] += half * np.uint64(grid[below[i] + last] < some[i])
+            span -= span // 2
+        for i in range(len(some)):
+            at = np.int64(below[i])
+            equal = ties[at] if at < len(grid) and grid[at] == some[i] else 0
+            ranks[start + i] = (2 * at + equal) / (2 * len(grid)) if some[i] == some[i] else np.nan
+
+
+@kernel
+def _accumulate(values: Floats, group_of_step: Ints, sums: Floats, counts: Floats) -> None:
+    """Write the sum and the count of the values before each step that are not NaN."""
+    running, count = 0.0, 0
+    for step in range(1, len(group_of_step)):
+        total = 0.0
+        for group in range(group_of_step[step - 1], group_of_step[step]):
+            value = values[np.uint64(group)]
+            if value == value:
+                total, count = total + value, count + 1
+        running += total
+        sums[step], counts[step] = running, count
 
 
 def borne_out(alerts: list[Alert], track: Track, history: History) -> list[Alert]:
@@ -137,11 +168,11 @@ def _persistence(shift: Shift, change: Change, track: Track, history: History) -
     """The share of later steps that kept half of the change seen at the alert, judged a stretch at a time."""
     start, length = shift.alert.at + 1, shift.alert.at + 1 - shift.onset
     seen = history.mean(track.values, shift.onset, start)
-    sums, counts = (x[start:] for x in history.layout.step_totals(track.values))
+    edges = np.append(np.arange(start, len(history.layout.steps), length), len(history.layout.steps))
+    counts, firsts = np.diff(track.counts[edges]), history.layout.group_of_step[edges[:-1]]
     if seen is None or not counts.any():
         return None
-    stretches = np.arange(0, len(sums), length)
-    sums, counts = np.add.reduceat(sums, stretches), np.add.reduceat(counts, stretches)
+    sums = np.add.reduceat(np.where(np.isnan(track.values), 0, track.values), firsts)
     held = shift.alert.sign * (sums - counts * (change.before + seen) / 2) > 0
     return float(counts[held].sum() / counts.sum())
 

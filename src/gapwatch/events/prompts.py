@@ -28,9 +28,9 @@ class PromptChange:
 
 def find_changes(words: list[tuple[Shift, Words]], history: History) -> list[PromptChange]:
     """Group shifts in the prompts' words by the step at which they could have begun."""
-    scope, counts = history.scope(WHOLE)
     changes: list[PromptChange] = []
     for word in sorted(words, key=lambda word: (-word[0].strength, word[0].alert.name)):
+        scope, counts = history.scope(WHOLE)
         shift, sums = word[0], history.running_shares(word[1], scope)
         since, stop = shift.alert.since, shift.alert.at + 1
         cuts = sorted({since, stop} | {c.shift.onset for c in changes if since < c.shift.onset < stop})
