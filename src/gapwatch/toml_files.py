@@ -1,6 +1,5 @@
 """TOML files as people type them. Valid TOML is never altered, and a value's spelling follows its type."""
 
-import json
 import os
 import re
 import tomllib
@@ -37,7 +36,7 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
             data = stream.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise InputError(f"{place} is over 1 MB, too large for a file of settings. Check the path.")
-        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+        text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"{place}: {error.strerror}. Give the path of a TOML file.") from None
     except UnicodeDecodeError:

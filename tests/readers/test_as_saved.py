@@ -72,8 +72,8 @@ def lines(rows, cell=lambda value: value):
 
 
 SAVES = {
-    "unicode text.tsv": lambda rows: table(rows, delimiter="\t", lineterminator="\r\n").encode("utf-16"),
-    "big endian.csv.gz": lambda rows: gzip.compress(("\ufeff" + table(rows)).encode("utf-16-be")),
+    "windows.tsv": lambda rows: table(rows, delimiter="\t", lineterminator="\r\n").encode("utf-8-sig"),
+    "marked.csv.gz": lambda rows: gzip.compress(table(rows).encode("utf-8-sig")),
     "old mac.csv": lambda rows: table(rows, lineterminator="\r"),
     "doubled returns.csv": lambda rows: table(rows, lineterminator="\r\r\n"),
     "german.csv": lambda rows: "\ufeffsep=;\n" + table(rows, german, delimiter=";"),
@@ -88,7 +88,7 @@ SAVES = {
     "floats.csv": lambda rows: table(rows, lambda v: float(v) if type(v) is int else v),
     "kept as text.csv": lambda rows: table(rows, lambda v: f'="{v}"' if type(v) is int else v),
     "fenced.csv": lambda rows: f"```csv\n{table(rows)}```\n",
-    "powershell.jsonl": lambda rows: lines(rows).replace("\n", "\r\n").encode("utf-16"),
+    "powershell.jsonl": lambda rows: lines(rows).replace("\n", "\r\n").encode("utf-8-sig"),
     "text.jsonl": lambda rows: lines(rows, str),
     "edited.jsonl": lambda rows: "```json\n// mine\n" + lines(rows).replace("}\n", ",},\n") + "```",
     "edited.json": lambda rows: "// mine\n[\n" + lines(rows).replace("\n", ",\n") + "]",
@@ -106,6 +106,22 @@ def test_every_reader_gives_the_clean_files_result(tmp_path, reader, name):
     read, rows = READERS[reader]
     clean = read(save(tmp_path / "clean.csv", table(rows)))
     assert clean and read(save(tmp_path / name, SAVES[name](rows))) == clean
+
+
+@pytest.mark.parametrize("reader", [*READERS, "gates"])
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json", "trainer_state.json"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_is_refused_with_the_remedy(tmp_path, reader, name, encoding):
+    read, _ = (READERS | SETTINGS)[reader]
+    with pytest.raises(InputError, match=rf"{name}.*Save it as UTF-8"):
+        read(save(tmp_path / name, '\ufeff{"step": 1}\n'.encode(encoding)))
+
+
+@pytest.mark.parametrize("name", ["1.jsonl", "run.csv", "metrics.jsonl", "trainer_state.json"])
+def test_utf_16_in_a_folder_is_refused_with_the_remedy(tmp_path, name):
+    save(tmp_path / name, lines(READERS["run"][1]).encode("utf-16"))
+    with pytest.raises(InputError, match=rf"{name}.*Save it as UTF-8"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +175,7 @@ def test_a_run_says_what_a_spreadsheet_has_lost(tmp_path):
 
 
 def test_the_viewer_changes_the_row_that_verify_reads(tmp_path):
-    path = save(tmp_path / "l.csv", "Rollout ID\tLabel\r\n7.0\tPass.\r\n".encode("utf-16"))
+    path = save(tmp_path / "l.csv", "Rollout ID\tLabel\r\n7.0\tPass.\r\n".encode("utf-8-sig"))
     LabelFile(path).change("7", "fail", None)
     assert {id_: str(check.verdict) for id_, check in LabelVerifier(path).labels.items()} == {"7": "fail"}
 
@@ -185,7 +201,7 @@ SETTINGS = {
     ),
 }
 TYPINGS = {
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "pasted": lambda text: "```toml\n" + text.replace(" = ", "\xa0=\xa0") + "```\n",
     "smart quotes": lambda text: re.sub(r'"(.*?)"', r"“\1”", text),
     "no quotes": lambda text: re.sub(r'= "(\w+)"', r"= \1", text).replace("true", "yes"),

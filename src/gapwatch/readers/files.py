@@ -1,6 +1,5 @@
 """One file as raw frames."""
 
-import codecs
 import gzip
 import re
 import shutil
@@ -17,7 +16,7 @@ import polars as pl
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.readers import delimited, jsonl
-from gapwatch.readers.frames import CHUNK_BYTES, encoding_of, in_slices, parse_saved, unnest
+from gapwatch.readers.frames import CHUNK_BYTES, in_slices, parse_saved, unnest
 from gapwatch.readers.log import note, skip
 
 KINDS = {
@@ -84,8 +83,7 @@ def read_start(path: Path) -> bytes:
     """A file's first bytes, to tell its format by. Empty if it cannot be read, which its reader will say."""
     try:
         with _opened(path) as stream:
-            start = stream.read(4096)
-            return start.decode(encoding_of(start), "replace").encode()
+            return stream.read(4096)
     except InputError:
         return b""
 
@@ -134,6 +132,11 @@ def read_document(path: Path) -> Any:
 def _opened(path: Path) -> Iterator[IO[bytes]]:
     try:
         with cast(IO[bytes], gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")) as stream:
+            start = stream.peek(4)[:4]  # type: ignore[attr-defined]
+            if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+                raise InputError(f"{path}: the file is in UTF-16. Save it as UTF-8.")
+            if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+                raise InputError(f"{path}: a workbook or an archive, despite its name. Save it as CSV UTF-8.")
             yield stream
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise DamagedFile(f"{path}: not a sound gzip file ({error}). Copy or compress it again.") from None
@@ -160,17 +163,11 @@ def read_or_skip(
 
 def _blocks(path: Path, stream: IO[bytes], source: Source, size: int) -> Iterator[bytes]:
     """Blocks of whole lines, split on the newline byte alone: model text can hold U+2028."""
-    start = stream.peek(4)[:4]  # type: ignore[attr-defined]
-    if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path}: this is a workbook or an archive, despite its name. Save it as CSV UTF-8.")
-    # read1 hands over all that precedes a break in a gzip stream, where read would drop it.
-    pieces: Iterator[bytes] = iter(lambda: stream.read1(min(size, 2**20)), b"")  # type: ignore[attr-defined]
-    if not (encoding := encoding_of(start)).startswith("utf-8"):
-        pieces = map(str.encode, codecs.iterdecode(pieces, encoding, "replace"))
     parts: list[bytes] = []
     held = 0
     try:
-        for part in pieces:
+        # read1 hands over all that precedes a break in a gzip stream, where read would drop it.
+        while part := stream.read1(min(size, 2**20)):  # type: ignore[attr-defined]
             held += len(part)
             if held >= size and (end := part.rfind(b"\n") + 1):
                 yield b"".join([*parts, part[:end]])

@@ -44,12 +44,7 @@ def parse_saved(document: bytes) -> Any:
     try:
         return parse_json(document)
     except ValueError:
-        return parse_json(_NOT_JSON.sub(r"\1", document.decode(encoding_of(document), "replace")))
-
-
-def encoding_of(start: bytes) -> str:
-    """The Unicode encoding that a file's first bytes declare. Leading zeros are a crash's, not a sign."""
-    return json.detect_encoding(start[:4].lstrip(b"\0"))
+        return parse_json(_NOT_JSON.sub(r"\1", document.decode("utf-8-sig", "replace")))
 
 
 def strings(name: str, values: Sequence[str | None]) -> pl.Series:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
+from gapwatch.readers.files import DamagedFile, read_document
 from gapwatch.readers.folders import one_run
-from gapwatch.readers.frames import from_records, parse_saved
+from gapwatch.readers.frames import from_records
 from gapwatch.readers.log import Log, note, nothing_read
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
@@ -23,10 +25,10 @@ def latest(paths: Iterable[Path]) -> tuple[Path, dict[str, Any]] | None:
 
     for path in sorted(paths, key=recency, reverse=True):
         try:
-            state = parse_saved(path.read_bytes())
+            state = read_document(path)
             if all(isinstance(entry, dict) for entry in state["log_history"]):
                 return path, state
-        except (OSError, ValueError, KeyError, TypeError):
+        except (InputError, KeyError, TypeError):
             continue  # it is written in place, so it can be torn; an earlier checkpoint's will do
     return None
 
@@ -36,6 +38,8 @@ def open_log(files: Sequence[Path], chosen: Mapping[str, str], source: Source) -
 
     one_run((f.parent.parent if _CHECKPOINT.fullmatch(f.parent.name) else f.parent for f in files), source)
     if (found := latest(files)) is None:
+        with suppress(DamagedFile):
+            read_document(files[-1])  # raises if there is a plainer cause, such as a permission
         raise InputError(
             f"{files[-1]}: not a whole trainer state with a log_history. If the trainer is saving it, try "
             "again. Otherwise give the path of an earlier checkpoint."
