@@ -3,12 +3,14 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from gapwatch.autoscale.cluster import load_cluster
 from gapwatch.autoscale.control.loop import Loop
 from gapwatch.autoscale.control.rule import Rule
 from gapwatch.autoscale.forecasting import smoothing
 from gapwatch.autoscale.sim import play
-from gapwatch.autoscale.sim.scenarios import episode
+from gapwatch.autoscale.sim.scenarios import HISTORY, episode
 from gapwatch.autoscale.sim.simulator import Simulator
 
 TOML = """
@@ -44,9 +46,17 @@ def simulate(scenario="ordinary", seed=0, minutes=10, kind=Simulator):
     return kind(CLUSTER, episode(CLUSTER, scenario, seed, minutes=minutes))
 
 
-def loop_on(simulator, controller=None):
+def stepped_up(minutes, kind=Simulator):
+    """Traffic rises by half from minute 20 to 30, and stays there."""
+    drawn = episode(CLUSTER, "ordinary", 0, minutes=minutes)
+    level_MD = drawn.traffic.level_MD
+    level_MD *= np.interp(np.arange(len(level_MD)) - HISTORY, [20, 30], [1, 1.5])[:, None]
+    return kind(CLUSTER, drawn)
+
+
+def loop_on(simulator, controller=None, kind=Loop):
     outlook = play.outlook(simulator, play.forecasts_MD4(simulator, smoothing()))
-    return Loop(simulator, controller or Rule(simulator.fleet), outlook)
+    return kind(simulator, controller or Rule(simulator.fleet), outlook)
 
 
 def run(loop, ticks):

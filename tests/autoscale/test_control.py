@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from autoscale.small import CLUSTER, loop_on, run, simulate
+from autoscale.small import CLUSTER, loop_on, run, simulate, stepped_up
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -131,3 +131,29 @@ def test_starting_blind_causes_no_scale_down_then_or_when_sight_returns(lost, da
         plain.step()
     least_TD = np.minimum(plain.domain_log["requested"][:70], requested(None, None, 0, 0))
     assert (requested(lost, dark, 0, last) / least_TD).min() > 0.95
+
+
+def test_a_blind_start_with_no_node_count_causes_no_scale_down():
+    plant = simulate(kind=Patchy)
+    loop = loop_on(plant)
+    plant.lost = LOSSES[-1]
+    run(loop, 15)
+    plant.lost = {"nodes": np.nan}
+    run(loop, 55)
+    assert (plant.domain_log["requested"][:70] / requested(None, None, 0, 0)).min() > 0.9
+
+
+def test_an_application_with_no_latency_is_not_taken_for_a_fast_one():
+    def floors_A(lost):
+        plant = simulate(minutes=40, kind=Patchy)
+        plant.lost, plant.dark = lost, DARK[2]
+        return run(loop_on(plant), 300)[-1].bounds.low_A
+
+    assert floors_A({"latency_A": np.nan})[DARK[2]].sum() > 0.96 * floors_A(None)[DARK[2]].sum()
+
+
+def test_headroom_comes_back_after_a_lasting_step_up():
+    plant = stepped_up(minutes=100)
+    run(loop_on(plant), 660)
+    work_A, requested_A = plant.cores_A()
+    assert requested_A.sum() > 1.4 * work_A.sum()

@@ -12,7 +12,7 @@ from gapwatch.autoscale.control.allocate import Bounds, Wants, allocate
 from gapwatch.autoscale.control.guardrail import Guardrail, Rung
 from gapwatch.autoscale.control.orders import DEAD_ZONE, Orders, settle
 from gapwatch.autoscale.control.picture import Picture
-from gapwatch.autoscale.plant import Plant, Pulse
+from gapwatch.autoscale.plant import Plant, Pulse, Telemetry
 
 COMMANDER_TICKS = 6
 
@@ -76,9 +76,7 @@ class Loop:
         """Observe, and say whether the Commander is due. It keeps step with the request feed."""
         before_s = self.picture.measured_s
         seen = self.plant.observe()
-        if not math.isfinite(seen.nodes):  # a count from before the pool grew would squeeze every domain
-            seen = seen._replace(nodes=max(self.picture.nodes, self._nodes))
-        self.picture.update(seen)
+        self.picture.update(seen._replace(nodes=self._count_nodes(seen)))
         # Budgets that were set without some of the demand must not be imposed on it.
         self._waited += COMMANDER_TICKS if self.picture.revealed > DEAD_ZONE else 1
         if due := self._waited >= COMMANDER_TICKS * (1 if self.picture.measured_s > before_s else 2):
@@ -86,6 +84,18 @@ class Loop:
             # Against no known traffic, any forecast would pass for a spike, and the others would pay for it.
             self.forecast_D4 = np.where(self.picture.rate_D[:, None] > 0, self.outlook(seen.now_s), np.nan)
         return due
+
+    def _count_nodes(self, seen: Telemetry) -> float:
+        """Budgets share these, so too low a count would squeeze every domain."""
+        if math.isfinite(seen.nodes):
+            return seen.nodes
+        return max(self.picture.nodes, self._nodes, self._filled_nodes(seen))
+
+    def _filled_nodes(self, seen: Telemetry) -> float:
+        """The fewest that could hold the pods that run."""
+        counted_A = np.isfinite(seen.replicas_A) & np.isfinite(seen.pending_A)
+        running = seen.replicas_A[counted_A] - seen.pending_A[counted_A]
+        return float(running @ self.fleet.request_A[counted_A]) / self.fleet.cluster.nodes.cores
 
     def command(self, proposed: Orders) -> None:
         self.orders = settle(proposed, self.orders, self.fleet.floor_D)

@@ -18,6 +18,7 @@ class Picture:
 
     def __init__(self, fleet: Fleet) -> None:
         self.fleet = fleet
+        self.most_over_cpu = np.inf  # the most that a request is taken to cost, over what is now measured
         apps, domains = len(fleet.domain_A), len(fleet.cluster.domains)
         self.now_s = self.measured_s = -np.inf
         self.nodes = 0.0
@@ -67,6 +68,8 @@ class Picture:
         self._cpu_A = cpu_A = np.where(known_A, seen.cpu_A, self._cpu_A)
         cost_A = cpu_A / np.where(rate_A > 0, rate_A, np.nan)
         self._cost_A = np.where(np.isnan(self._cost_A), cost_A, self._cost_A)
+        most_A = self.most_over_cpu * np.where(known_A & (cost_A > 0), cost_A, np.inf)
+        np.minimum(self._cost_A, most_A, out=self._cost_A)
         self._unmet_A &= ~known_A
         guess_A = np.where(self._unmet_A, ASSUMED_UTILIZATION * self.requested_A, self.demand_A)
         demand_A = np.where(known_A, np.fmax(rate_A * self._cost_A, 0.9 * cpu_A), guess_A)
@@ -84,11 +87,12 @@ class Picture:
         np.add(self._cost_A, min(minutes / 15, 1) * (cost_A - self._cost_A), out=self._cost_A, where=steady_A)
 
         self.rate_D, self.cpu_D = total_D(rate_A), total_D(cpu_A)
-        self.latency_A = np.where(np.isfinite(seen.latency_A), seen.latency_A.clip(0, 10), self.latency_A)
+        timed_A = np.isfinite(seen.latency_A)  # an application with no latency is not a fast one
+        self.latency_A = np.where(timed_A, seen.latency_A.clip(0, 10), self.latency_A)
         self.latency_D = np.where(np.isfinite(seen.latency_D), seen.latency_D.clip(0, 10), self.latency_D)
-        typical_D = total_D(self.latency_A * demand_A) / (self.demand_D + _TINY)
+        typical_D = total_D(self.latency_A * demand_A * timed_A) / (total_D(demand_A * timed_A) + _TINY)
         strain_A = ((self.latency_A + 0.01) / (typical_D + 0.01)[domain_A]).clip(0.7, 1.4)
         # In a squeeze a few cores move latency far, so those minutes count for less.
         calm_A = ((0.45 / typical_D.clip(0.45)) ** 3)[domain_A]
-        self.strain_A += min(minutes / 20, 0.1) * calm_A * (strain_A - self.strain_A)
+        self.strain_A += min(minutes / 20, 0.1) * calm_A * timed_A * (strain_A - self.strain_A)
         self.usual_A += min(minutes / 5, 1) * (demand_A - self.usual_A)

@@ -14,6 +14,9 @@ from gapwatch.autoscale.control.allocate import EMERGENCY, Wants
 from gapwatch.autoscale.control.orders import Orders
 from gapwatch.autoscale.control.picture import Picture
 
+LASTING_MINUTES, LASTING_RISE = 60, 1.1
+"""Demand that stays this long, this far above the usual, is no spike. It becomes the usual."""
+
 
 def _fill(levels: list[Floats], total: float) -> Floats:
     """Grant the first level whole, and each further one in proportion as far as `total` goes.
@@ -44,6 +47,7 @@ class Rule:
         # A little over the least warm reserve, so that the dead zone's leavings move no node.
         self._warm = (WARM_POINTS[0] + 0.004) * fleet.cluster.pool_cores
         self._usual_D = np.zeros(len(high_D))  # cores
+        self._demands: deque[Floats] = deque(maxlen=LASTING_MINUTES)
         self._pools: deque[float] = deque(maxlen=max(fleet.cluster.nodes.boot_s[0] // 60, 1))  # still booting
         self._needs: deque[float] = deque(maxlen=round(knobs.hold_minutes))
 
@@ -101,11 +105,16 @@ class Rule:
         )
 
     def _resize(self, picture: Picture, later: float, factor: float) -> float:
-        """The cores for all budgets together. They grow at once, and shrink after a wait."""
+        """The cores for all budgets together. They grow by a batch of nodes, and shrink after a wait."""
         knobs, demand_D, usual_D = self.knobs, picture.demand_D, self._usual_D
         usual_D += (np.minimum(demand_D, (1 + knobs.usual_rise) * usual_D) - usual_D) / knobs.usual_minutes
         if picture.revealed > 0.05 or not 0.5 * demand_D.sum() < usual_D.sum() < 2 * demand_D.sum():
             usual_D[:] = demand_D
+        self._demands.append(demand_D)
+        if len(self._demands) == LASTING_MINUTES:
+            lasting_D = np.min(np.array(self._demands), axis=0)
+            if lasting_D.sum() > LASTING_RISE * usual_D.sum():
+                np.maximum(usual_D, lasting_D, out=usual_D)
         need = factor * max(float(usual_D @ self._cover_D), later * (1 + knobs.buy_headroom))
         if self._pools and picture.revealed <= 0.05:
             # Orders cannot be taken back, and those beyond what can boot at once come no sooner.

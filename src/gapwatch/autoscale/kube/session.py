@@ -163,7 +163,8 @@ class Session:
             return
         try:
             plant = KubePlant(roster, parts.feeds, self._write, self._on_write)
-            loop = LiveLoop(plant, parts.controller(plant.fleet), parts.forecasts, parts.canary)
+            controller = parts.controller(plant.fleet)
+            loop = LiveLoop(plant, controller, parts.forecasts, parts.canary, ballast=bool(parts.ballast))
         except InputError as error:
             if not self.ticks:
                 raise
