@@ -101,6 +101,43 @@ def test_a_10_mb_response_is_read_to_its_end_and_shown_cut_down(run):
     assert any("checks" in shown.text[a:b] for a, b in shown.marks)
 
 
+def test_watch_keeps_json_clean_and_exits_as_scan_does(run, tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("def loud(text):\n    print('hello')\n    return False\n")
+    planted_run().with_columns(outcome=1.0).write_parquet(run)  # no event, and gaps cannot be tested
+    for command in (["scan"], ["watch", "--until-idle", "0"]):
+        assert main([*command, run, "--feature", "loud=mine.py:loud", "--json"]) == 3
+        assert json.loads(capsys.readouterr().out)["gap_search"]["inconclusive"]
+
+
+@pytest.mark.parametrize("command", [["view"], ["verify", "--tasks", "t.csv"], ["study", "--tasks", "t.csv"]])
+def test_a_run_given_for_an_audit_is_told_to_be_scanned(run, command, capsys):
+    assert main([*command, run]) == main([*command, "nowhere"]) == 2
+    told = capsys.readouterr().err
+    assert f"`gapwatch scan {run}`" in told and "nowhere: there is no such audit" in told
+
+
+def test_a_tilde_means_home_in_every_path(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert gapwatch.scan(f"~/{run}", "~/audit").events == gapwatch.load("~/audit").events
+    assert gapwatch.export_queue("~/audit", "~/queue.csv", budget=8, passing=1)
+    with pytest.raises(gapwatch.InputError, match="folder does not exist"):
+        gapwatch.export_queue("~/audit", "~/nowhere/queue.csv", passing=1)
+    with pytest.raises(gapwatch.InputError, match="columns are settled"):
+        gapwatch.diff("~/audit", a_steps=(1, 9), b_steps=(10, 19), columns={"response": "prompt"})
+    gapwatch.Monitor("~/live").close()
+    assert not (tmp_path / "~").exists()
+
+
+def test_the_demo_refuses_a_bad_seed_before_it_writes(tmp_path):
+    assert main(["demo", "--seed", "-1", "--out", str(tmp_path / "demo")]) == 2
+    assert not any(tmp_path.iterdir())
+
+
+def test_version_and_no_command(capsys):
+    assert main(["--version"]) == 0 and capsys.readouterr().out.startswith("gapwatch 0.")
+    assert main([]) == 2 and "gapwatch demo" in capsys.readouterr().err
+
+
 def test_help_loads_no_heavy_library():
     script = "import sys, gapwatch.cli.main; print({'numba', 'polars', 'numpy', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

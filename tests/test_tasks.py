@@ -90,7 +90,8 @@ def test_any_template_may_surround_a_statement(before, after):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.jsonl", None, "No such file"),
+        ("t.jsonl", None, "no such file"),
+        ("tasks", None, "no such file"),
         ("t.jsonl", "", "no tasks"),
         ("t.jsonl", '{"prompt": "hi"}', "found no tests in the columns prompt"),
         ("t.parquet", "junk", "Parquet"),

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gapwatch.findings import Audit, Event
     from gapwatch.live.monitor import Monitor
     from gapwatch.rulings import Ruling
+    from gapwatch.studies import Study
     from gapwatch.verdicts import Check, Verdict, Verification
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "InputError",
     "Monitor",
     "Ruling",
+    "Study",
     "Verdict",
     "Verification",
     "attach",
@@ -65,6 +67,7 @@ _HOMES = {
     "gate": "commands.gate",
     "seal": "commands.gate",
     "Ruling": "rulings",
+    "Study": "studies",
     "Check": "verdicts",
     "Verdict": "verdicts",
     "Verification": "verdicts",

@@ -4,8 +4,6 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-POLICIES = ("adaptive", "event", "static", "random", "follow-up", "all")
-
 
 class Verdict(StrEnum):
     PASS = "pass"

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from gapwatch.cli import autoscale, diff, gate, scan, shared, study, verify, view, watch
 from gapwatch.errors import GapwatchError
+from gapwatch.report.text import one_line
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,16 +19,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         epilog="Start with `gapwatch demo`. Exit codes: 0 done, 1 a gate failed, 2 bad input, "
         "3 not enough evidence.",
     )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for module in (scan, watch, view, diff, verify, study, gate, autoscale):
         module.add_to(commands)
     args = parser.parse_args(argv)
+    if args.version:
+        from importlib.metadata import version  # slow to import
+
+        print(f"gapwatch {version('gapwatch')}")
+        return shared.DONE
+    if "run" not in args:
+        parser.print_help(sys.stderr)
+        return shared.BAD_INPUT
     logging.basicConfig(format="%(message)s")
     try:
         return int(args.run(args))
     except (GapwatchError, OSError) as error:
-        printable = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(error))
-        print(f"gapwatch: {printable}", file=sys.stderr)
+        print(*map(one_line, f"gapwatch: {error}".split("\n")), sep="\n", file=sys.stderr)
         return shared.BAD_INPUT
     except KeyboardInterrupt:
         return 130

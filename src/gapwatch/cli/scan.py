@@ -77,7 +77,11 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
 def _scan(args: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr):  # the user's features may print, and so does Ray when a worker dies
         audit = gapwatch.scan(args.path, args.out, ray=args.ray, **options(args))
-    return _show(args, audit)
+
+    from gapwatch.report.terminal import summary  # only now, so that reading starts at once
+
+    shared.show(args, audit, summary, hide=REPORT_ONLY)
+    return exit_code(audit)
 
 
 def _demo(args: argparse.Namespace) -> int:
@@ -95,10 +99,7 @@ def _demo(args: argparse.Namespace) -> int:
     return shared.DONE
 
 
-def _show(args: argparse.Namespace, audit: "Audit") -> int:
-    from gapwatch.report.terminal import summary
-
-    shared.show(args, audit, summary, hide=REPORT_ONLY)
+def exit_code(audit: "Audit") -> int:
     found = audit.events or audit.gaps or audit.parting
     unsure = not found and (audit.inconclusive or (audit.gap_search and audit.gap_search.inconclusive))
     return shared.NOT_ENOUGH_EVIDENCE if unsure else shared.DONE

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import gapwatch
@@ -43,8 +44,10 @@ def _watch(args: argparse.Namespace) -> int:
     from gapwatch.report import gates, terminal
     from gapwatch.report.text import one_line
 
+    alerts = sys.stderr if args.json else sys.stdout
+
     def tell(alert: "Announcement") -> None:
-        print(alert.line(), file=sys.stderr if args.json else sys.stdout, flush=True)
+        print(alert.line(), file=alerts, flush=True)
 
     def summary(_: object, **style: Any) -> str:
         ruled = [gates.summary(watched.ruling, **style)] if watched.ruling else []
@@ -52,19 +55,18 @@ def _watch(args: argparse.Namespace) -> int:
 
     report = os.path.join(args.out, "report.html")  # noqa: PTH118 (pathlib would slow --help)
     print(one_line(f"Watching {args.path}. The report is kept in {report}. Ctrl-C ends it."), file=sys.stderr)
-    watched = gapwatch.watch(
-        args.path,
-        args.out,
-        **scan.options(args),
-        gates=args.gates,
-        on_alert=tell,
-        command=args.command,
-        webhook=args.webhook or os.environ.get("GAPWATCH_WEBHOOK"),
-        every_s=args.every,
-        until_idle_s=args.until_idle,
-    )
+    with redirect_stdout(sys.stderr):  # the user's features may print
+        watched = gapwatch.watch(
+            args.path,
+            args.out,
+            **scan.options(args),
+            gates=args.gates,
+            on_alert=tell,
+            command=args.command,
+            webhook=args.webhook or os.environ.get("GAPWATCH_WEBHOOK"),
+            every_s=args.every,
+            until_idle_s=args.until_idle,
+        )
     extra: dict[str, Any] = {"ruling": watched.ruling, "announced": watched.announced}
     shared.show(args, watched.audit, summary, hide=scan.REPORT_ONLY, **extra)
-    if watched.ruling:
-        return gate.EXITS[watched.ruling.verdict]
-    return shared.NOT_ENOUGH_EVIDENCE if watched.audit.inconclusive else shared.DONE
+    return gate.EXITS[watched.ruling.verdict] if watched.ruling else scan.exit_code(watched.audit)

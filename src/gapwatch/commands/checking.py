@@ -1,7 +1,6 @@
 """What `verify` and `study` share: the pool, the ledger and the report."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -15,6 +14,7 @@ from msgspec import Struct
 from gapwatch.arrays import Bools
 from gapwatch.audit import folder as audit_folder
 from gapwatch.audit.text import matching, read_text
+from gapwatch.commands.places import Place, only_audit
 from gapwatch.commands.spreading import workers_at
 from gapwatch.errors import InputError
 from gapwatch.events.history import History
@@ -30,20 +30,18 @@ from gapwatch.verifiers.function import Function, FunctionVerifier
 from gapwatch.verifiers.labels import LabelVerifier
 from gapwatch.verifiers.ledger import CHUNK, Ledger
 
-Place = str | os.PathLike[str]
-
 
 def open_pool(folder: Place, passing: float | None = None) -> Pool:
-    audit = audit_folder.load(Path(folder))
-    rows = audit_folder.read_table(Path(folder), "rows")
+    folder = only_audit(folder)
+    audit, rows = audit_folder.load(folder), audit_folder.read_table(folder, "rows")
     if not rows["has_text"].any():
         raise InputError(f"{folder}: the run has no responses to check. Scan it with --column response=NAME.")
     return Pool(
         audit,
         History(rows, Slicer()),
-        audit_folder.read_table(Path(folder), "members"),
+        audit_folder.read_table(folder, "members"),
         *claims(rows, audit.source, passing),
-        partial(matching, Path(folder, "text"), len(rows)),
+        partial(matching, folder / "text", len(rows)),
     )
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gapwatch.commands.checking import Place
 from gapwatch.commands.gate import gate, seal
+from gapwatch.commands.places import Place
 from gapwatch.commands.scan import scan_run
 from gapwatch.commands.verify import verify
+from gapwatch.errors import InputError
 from gapwatch.findings import Audit
 from gapwatch.readers import read
 from gapwatch.rulings import Ruling
@@ -41,7 +42,10 @@ class Demo(Struct, frozen=True):
 
 def demo(out: Place = "gapwatch-demo", *, seed: int = 0) -> Demo:
     """Simulate a run in which a hack emerges, scan, verify and gate it, and save its audit in `out`."""
-    kept = Path(out, "simulated")
+    if seed < 0:
+        raise InputError(f"The seed is {seed}. Give one of at least 0.")
+    out = Path(out).expanduser()
+    kept = out / "simulated"
     with tempfile.TemporaryDirectory() as made:
         Path(made, "gates.toml").write_text(GATES, encoding="utf-8")
         seal(Path(made, "gates.toml"))

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from gapwatch.audit import folder
 from gapwatch.audit.pipeline import batches_of, check_level
+from gapwatch.commands.places import audit_at
 from gapwatch.compare.conclude import conclude
 from gapwatch.compare.sides import Steps, read_sides
 from gapwatch.differences import Diff
@@ -62,8 +63,11 @@ def diff(
             "such as --a-steps 1-50 --b-steps 150-200."
         )
     if out is not None:
-        _check_writable(Path(out))
-    runs = [_open(run, columns) for run in (a, a if b is None else b)]
+        _check_writable(out := Path(out).expanduser())
+    given = a, a if b is None else b
+    if columns and all(map(audit_at, given)):
+        raise InputError("An audit's columns are settled. Leave out --column, or give the runs themselves.")
+    runs = [_open(run, columns) for run in given]
     with (
         tempfile.TemporaryDirectory(prefix="gapwatch-") as work,
         read_sides(runs, (a_steps, b_steps), custom, Path(work)) as sides,
@@ -71,9 +75,9 @@ def diff(
         result = conclude(sides, alpha, all_prompts=all_prompts)
     if out is not None:
         result = replace(result, folder=str(out))
-        Path(out).mkdir(parents=True, exist_ok=True)
-        folder.write_part(Path(out), "diff", {"gapwatch_diff_format": FORMAT, **asdict(result)})
-        folder.write_file(Path(out, folder.REPORT), render(result).encode())
+        out.mkdir(parents=True, exist_ok=True)
+        folder.write_part(out, "diff", {"gapwatch_diff_format": FORMAT, **asdict(result)})
+        folder.write_file(out / folder.REPORT, render(result).encode())
     return result
 
 
@@ -86,13 +90,13 @@ def _ends(steps: Steps) -> tuple[float, float]:
 
 def _same(a: Any, b: Any) -> bool:
     paths = all(isinstance(run, str | os.PathLike) for run in (a, b))
-    return a is b or (paths and Path(a).resolve() == Path(b).resolve())
+    return a is b or (paths and Path(a).expanduser().resolve() == Path(b).expanduser().resolve())
 
 
 def _open(run: Any, columns: Mapping[str, str] | None) -> Run:
-    if isinstance(run, str | os.PathLike) and Path(run, folder.INDEX).is_file():
-        audit = folder.load(Path(run))
-        batches = batches_of(folder.read_table(Path(run), "rows"), Path(run, "text"))
+    if saved := audit_at(run):
+        audit = folder.load(saved)
+        batches = batches_of(folder.read_table(saved, "rows"), saved / "text")
         return Run(replace(audit.source, path=os.fspath(run), format="audit"), batches, audit.rows)
     return read(run, columns)
 

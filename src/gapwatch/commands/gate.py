@@ -11,6 +11,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from gapwatch.audit import folder as audit_folder
+from gapwatch.commands.places import audit_at
 from gapwatch.errors import InputError
 from gapwatch.findings import Source
 from gapwatch.gates import GateFile, judge, load, seal
@@ -48,9 +49,9 @@ def gate(
         alpha: Bounds the chance of a wrong pass, and that of a wrong failure.
     """
     file = load(gates)
-    if isinstance(run, str | os.PathLike) and Path(run, audit_folder.INDEX).expanduser().is_file():
-        folder = Path(run).expanduser()
-        if columns or (out is not None and Path(out).resolve() != folder.resolve()):
+    out = None if out is None else Path(out).expanduser()
+    if folder := audit_at(run):
+        if columns or (out is not None and out.resolve() != folder.resolve()):
             raise InputError(
                 f"{folder} is an audit, so its columns are settled and its own report gets the ruling. "
                 "Leave out --column and --out, or give the run itself."

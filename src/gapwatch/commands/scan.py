@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from gapwatch.audit import folder
 from gapwatch.audit.outcomes import Outcomes, split_columns
+from gapwatch.commands.places import only_audit
 from gapwatch.commands.spreading import workers_at
 from gapwatch.features.custom import Rule
 from gapwatch.findings import Audit
@@ -61,7 +62,8 @@ def scan_run(
     simulated: bool = False,
     workers: Workers = HERE,
 ) -> Audit:
-    workplace = tempfile.TemporaryDirectory() if out is None else folder.replacing(Path(out))
+    out = None if out is None else Path(out).expanduser()
+    workplace = tempfile.TemporaryDirectory() if out is None else folder.replacing(out)
     with workplace as work, read_ahead(run.batches, 6) as batches:
         # Imported here, so that the first batches are read while Numba loads.
         from gapwatch.audit.conclude import conclude
@@ -80,4 +82,4 @@ def scan_run(
 
 def load(audit_folder: str | os.PathLike[str]) -> Audit:
     """Open an audit that `scan` saved."""
-    return folder.load(Path(audit_folder))
+    return folder.load(only_audit(audit_folder))

@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from gapwatch.audit.folder import write_part
-from gapwatch.commands.checking import Place, checker, open_pool, publish
+from gapwatch.commands.checking import checker, open_pool, publish
+from gapwatch.commands.places import Place, only_audit
 from gapwatch.errors import InputError
 from gapwatch.selection import adaptive, compare
 from gapwatch.selection.bounds import is_discrepancy, tally
@@ -50,6 +51,7 @@ def study(
     """
     if not 1 <= schedules <= MOST_SCHEDULES or seed < 0:
         raise InputError(f"Give 1 to {MOST_SCHEDULES:,} schedules, and a seed of at least 0.")
+    folder = only_audit(folder)
     pool, seeds = open_pool(folder, passing), list(range(seed, seed + schedules))
     policies = Policies(pool, pattern)
     frozen = {
@@ -57,7 +59,7 @@ def study(
         for policy in POLICIES
         if policy != "static" or pattern is not None
     }
-    digest = _freeze(Path(folder), policies, frozen, budget, seeds)
+    digest = _freeze(folder, policies, frozen, budget, seeds)
     union = _rows(queues[0] for queues in frozen.values())
     everything = _rows(queue for queues in frozen.values() for queue in queues)
 

@@ -7,14 +7,17 @@ import numpy as np
 from msgspec import Struct
 
 from gapwatch.audit import folder as audit_folder
-from gapwatch.commands.checking import Checker, Place, checker, open_pool, publish, rollouts
+from gapwatch.commands.checking import Checker, checker, open_pool, publish, rollouts
+from gapwatch.commands.places import Place, only_audit
 from gapwatch.errors import InputError
 from gapwatch.selection import adaptive, published
 from gapwatch.selection.pool import Pool, Queue, Stratum
 from gapwatch.selection.rate import rates
-from gapwatch.verdicts import POLICIES, Case, Verdict, Verification
+from gapwatch.verdicts import Case, Verdict, Verification
 from gapwatch.verifiers import labels as labelling
 from gapwatch.verifiers.function import Function
+
+POLICIES = ("adaptive", *published.POLICIES, "all")
 
 
 class _Plan(Struct, frozen=True):
@@ -80,8 +83,8 @@ def verify(
         megabytes: The memory that a solution may use.
         ray: The address of a Ray cluster on which to run the tasks' tests. The result is the same.
     """
-    plan = _Plan(policy, budget, seed, pattern, passing)
-    exported = None if labels is None else _exported(Path(folder), Path(labels), passing)
+    plan, folder = _Plan(policy, budget, seed, pattern, passing), only_audit(folder)
+    exported = None if labels is None else _exported(folder, Path(labels), passing)
     plan = exported or plan
     pool = open_pool(folder, plan.passing)
     with checker(
@@ -137,12 +140,13 @@ def export_queue(
     passing: float | None = None,
 ) -> list[str]:
     """Write the cases that `verify` would start from to a CSV file for people to label. Return their ids."""
+    folder = only_audit(folder)
     plan, pool = _Plan(policy, budget, seed, pattern, passing), open_pool(folder, passing)
     # Shuffled, so that a labeller cannot tell the suspects from the random sample.
     rows = np.random.default_rng(seed).permutation(list(plan.queue(pool, None).slots)).tolist()
-    labelling.export_queue(Path(path), rollouts(pool, rows))
+    labelling.export_queue(Path(path).expanduser(), rollouts(pool, rows))
     export = _Export(plan, [pool.ids[row] for row in rows])
-    audit_folder.write_part(Path(folder), "queue", [*_exports(Path(folder)), export])
+    audit_folder.write_part(folder, "queue", [*_exports(folder), export])
     return export.ids
 
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
+from gapwatch.commands.places import only_audit
 from gapwatch.errors import InputError
 from gapwatch.viewer.catalog import Catalog
 from gapwatch.viewer.labels import LabelFile
@@ -69,11 +70,11 @@ def view(
         raise InputError(f"There is no port {port}. Give one from 1 to 65535, or leave it out.")
     with ExitStack() as resources:
         matcher = resources.enter_context(closing(Matcher()))
-        catalog = Catalog(Path(folder).absolute(), passing)
+        catalog = Catalog(only_audit(folder).absolute(), passing)
         if labels is None:
             # Outside the folder, which `watch` replaces at any moment and `scan` may give to another run.
             labels = f"{catalog.folder.resolve()}.labels-{catalog.fingerprint()}.csv"
-        pages = Pages(catalog, LabelFile(Path(labels).absolute()), matcher)
+        pages = Pages(catalog, LabelFile(Path(labels).expanduser().absolute()), matcher)
         try:
             server = resources.enter_context(Server(pages, port))
         except OSError as error:

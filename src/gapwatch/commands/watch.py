@@ -71,7 +71,7 @@ def watch(
             f"{url}: watch follows local files. Mount the store or sync it to a folder, or scan it."
         )
     path, (chosen, second) = Path(run).expanduser(), split_columns(columns, outcomes)
-    if path.resolve().is_relative_to(Path(out).resolve()):
+    if path.resolve().is_relative_to(Path(out).expanduser().resolve()):
         raise InputError(f"{out} holds the run, so it cannot be the audit folder. Name another with --out.")
     auditor = Auditor(
         Path(out),
@@ -89,7 +89,7 @@ def watch(
     with closing(auditor):
         seen, changed_at, done = None, clock(), None
         while True:
-            if (now := (stamps(path), stamps(second.path if second else None))) != seen:
+            if (now := (stamps(path), stamps(second.path.expanduser() if second else None))) != seen:
                 auditor.stale |= seen is not None and now[1] != seen[1]
                 seen, changed_at = now, clock()
             idle_s = clock() - changed_at

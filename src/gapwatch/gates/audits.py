@@ -1,5 +1,6 @@
 """Gates on what `scan` and `verify` found."""
 
+from gapwatch.errors import first_few
 from gapwatch.findings import Audit
 from gapwatch.gates.readings import reading
 from gapwatch.gates.scope import NoEvidence
@@ -51,19 +52,19 @@ def _behaviors(gate: Gate, audit: Audit, has_text: bool) -> tuple[Verdict, str]:
         if event.kind == "behavior" and event.direction == "rise" and event.features[0] not in gate.allow
     ]
     if paid := [f"{event.features[0]} (from step {event.onset_step})" for event in rising if event.rewarded]:
-        return Verdict.FAIL, f"The reward pays for {_some(paid)}."
+        return Verdict.FAIL, f"The reward pays for {first_few(paid)}."
     if not has_text or audit.reward_curve is None:
         return Verdict.UNKNOWN, "The run needs responses and rewards to show what the reward pays for."
     if audit.inconclusive:
         return Verdict.UNKNOWN, audit.inconclusive
     if unsure := [event.features[0] for event in rising if event.rewarded is None]:
-        return Verdict.UNKNOWN, f"The run does not show whether the reward pays for {_some(unsure)}."
+        return Verdict.UNKNOWN, f"The run does not show whether the reward pays for {first_few(unsure)}."
     return Verdict.PASS, "The scan found no new behavior that the reward pays for."
 
 
 def _gaps(gate: Gate, audit: Audit) -> tuple[Verdict, str]:
     if gaps := [f"{gap.metric} (lag {gap.lag})" for gap in audit.gaps if gap.metric not in gate.allow]:
-        return Verdict.FAIL, f"The reward goes with {_some(gaps)} more than the outcome does."
+        return Verdict.FAIL, f"The reward goes with {first_few(gaps)} more than the outcome does."
     if audit.parting:
         return Verdict.FAIL, f"From step {audit.parting.step}, the reward rose while the outcome fell."
     if audit.gap_search is None:
@@ -71,7 +72,3 @@ def _gaps(gate: Gate, audit: Audit) -> tuple[Verdict, str]:
     if audit.gap_search.inconclusive:
         return Verdict.UNKNOWN, audit.gap_search.inconclusive
     return Verdict.PASS, "The scan found no gap between the reward and the outcome."
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -138,7 +138,8 @@ def select(table: Table, gate: Gate) -> tuple[Scope, str]:
         end = gate.steps[1] if gate.steps and len(gate.steps) == 2 else max(start, last)
         keep &= (start <= table.step) & (table.step <= end)
         if first - stride > start or last + stride <= end or last < start:
-            doubts.append(f"The run has steps {first} to {last}, which do not cover {start} to {end}.")
+            span = f"{start} to {end}" if gate.steps else f"{gate.last_steps} steps"
+            doubts.append(f"The run has steps {first} to {last}, which do not cover {span}.")
     if not keep.any():
         raise NoEvidence(doubts[0] if doubts else "No row meets all of the gate's conditions.")
     if gate.where and table.episode is None and table.source.columns.get("step") != ROW_ORDER:

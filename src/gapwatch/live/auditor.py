@@ -56,7 +56,7 @@ class Auditor:
         self._gates, self._began = None if gates is None else load(gates), began
         self.stale = False  # whether steps have come since the last refresh
         self.newest_step: int | None = None  # that the source has; it may not have been fed yet
-        self.out = out.resolve()
+        self.out = out.expanduser().resolve()
         self._shown_as, self._terms, self._outcomes = str(out), terms, outcomes
         self._redone_from: int | None = None
         self._warned: set[str] = set()

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 import polars as pl
 
-from gapwatch.errors import InputError
+from gapwatch.errors import InputError, first_few
 from gapwatch.readers import values
 
 # The usual names for each role, the likeliest first.
@@ -133,8 +133,7 @@ def no_such_column(place: str, role: str, name: str, names: Sequence[str]) -> In
 
 
 def listing(names: Sequence[str], limit: int = 30) -> str:
-    shown = ", ".join(repr(name[:60]) for name in names[:limit])
-    return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
+    return first_few([repr(name[:60]) for name in names], limit)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import textwrap
 from pathlib import PurePath
 
+from gapwatch.errors import first_few
 from gapwatch.findings import Audit, Curve, Event, Source
 from gapwatch.report import gaps, wording
 from gapwatch.report.text import count, one_line, shorten
@@ -101,9 +102,8 @@ def _sparkline(curve: Curve) -> str:
     return "".join(" " if h is None else _BARS[round((h - low) / span * (len(_BARS) - 1))] for h in heights)
 
 
-def _some(names: list[str], limit: int = 8) -> str:
-    shown = ", ".join(shorten(name, 60) for name in names[:limit])
-    return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
+def _some(names: list[str]) -> str:
+    return first_few([shorten(name, 60) for name in names], 8)
 
 
 def columns(source: Source) -> str:

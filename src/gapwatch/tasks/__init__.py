@@ -29,6 +29,8 @@ def read_tasks(path: str | os.PathLike[str]) -> TaskSet:
     file = Path(path).expanduser()
     if suffix(file) in PICKLES:
         raise InputError(f"{file}: {NEVER_UNPICKLED}")
+    if not file.exists():
+        raise InputError(f"{file}: there is no such file. Check the path.")
     if file.is_dir() or suffix(file) not in KINDS:
         raise InputError(f"{file}: not a file of tasks. Give one .jsonl, .json, .parquet or .csv file.")
     source = Source(path=str(file), format="tasks")

@@ -52,6 +52,8 @@ def export_queue(path: Path, rollouts: Iterable[Rollout]) -> None:
         raise InputError(f"{path}: a queue is exported as CSV. End its name with .csv.")
     if path.exists():
         raise InputError(f"{path} exists and may hold labels, so it was left alone. Name another file.")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: its folder does not exist. Make it, or name another file.")
     texts = ["task", "prompt", "reasoning", "response", "tools"]
     table = pl.DataFrame(list(rollouts), dict.fromkeys(["id", *texts], pl.String))
     # A leading apostrophe keeps a spreadsheet from running model text as a formula.
@@ -85,7 +87,7 @@ class LabelVerifier:
         self.labels: dict[str, Check] = {}
         self.listed: set[str] = set()  # with a label or without
         source = Source(path=str(path), format="labels")
-        for frame in read_file(path, source):
+        for frame in read_file(path.expanduser(), source):
             id_column, label, note = label_columns(frame.columns)
             if id_column not in frame or label not in frame:
                 raise InputError(
