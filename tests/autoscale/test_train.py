@@ -130,6 +130,11 @@ def test_evaluate_plays_the_checkpoint_on_episodes_that_no_gate_saw(trained, tmp
 
 
 def test_a_changed_forecaster_redoes_stage_3_onward_and_leaves_the_soldiers(finished):
+    # So short a lesson may have been undone. These weights are known, and no training would make them again.
+    path = finished / "out/2-soldiers/checkpoint.safetensors"
+    saved = checkpoint.load(path, CLUSTER)
+    known = {name: 0.99 * array.numpy() for name, array in saved.network("soldiers").state_dict().items()}
+    checkpoint.Checkpoint(saved.about, saved.forecaster, {"soldiers": known}).save(path)
     before = soldiers_of(finished)
     edit(finished / "plan.toml", "\ndays = 14", "\ndays = 12")
     result = autoscale.train(**options(finished))
