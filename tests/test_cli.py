@@ -78,6 +78,9 @@ def test_a_run_too_thin_to_test_is_not_called_clean(run, rows, capsys):
     [
         (["--pattern", "x=("], "not a regular expression"),
         (["--feature", "x=nowhere.py:f"], "nowhere.py"),
+        (["--feature", "x=mine.py"], "both a file and a function"),
+        (["--pattern", "x=a", "--pattern", "x=b"], "Two features are named 'x'"),
+        (["--out", "run.parquet/audit"], "run.parquet: File exists. Check the path"),
         (["--alpha", "5"], "between 0 and 1"),
         (["--column", "response=respnse"], "response"),
     ],
@@ -131,6 +134,11 @@ def test_a_tilde_means_home_in_every_path(run, tmp_path, monkeypatch):
 def test_the_demo_refuses_a_bad_seed_before_it_writes(tmp_path):
     assert main(["demo", "--seed", "-1", "--out", str(tmp_path / "demo")]) == 2
     assert not any(tmp_path.iterdir())
+
+
+def test_an_empty_path_is_not_the_working_directory(run):
+    with pytest.raises(gapwatch.InputError, match="path is empty"):
+        gapwatch.scan("")
 
 
 def test_version_and_no_command(capsys):

@@ -36,7 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(args.run(args))
     except (GapwatchError, OSError) as error:
-        print(*map(one_line, f"gapwatch: {error}".split("\n")), sep="\n", file=sys.stderr)
+        told = str(error)
+        if isinstance(error, OSError) and error.filename:
+            told = f"{error.filename}: {error.strerror}. Check the path, its permissions and the free space."
+        print(*map(one_line, f"gapwatch: {told}".split("\n")), sep="\n", file=sys.stderr)
         return shared.BAD_INPUT
     except KeyboardInterrupt:
         return 130

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gapwatch
 from gapwatch.cli import shared
+from gapwatch.errors import InputError
 
 if TYPE_CHECKING:
     from gapwatch.commands.demo import Demo
@@ -65,6 +66,9 @@ def add_feature_options(parser: argparse.ArgumentParser) -> None:
 
 
 def feature_options(args: argparse.Namespace) -> dict[str, Any]:
+    names = [name for name, _ in (*args.pattern, *args.feature)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two features are named {twice[0]!r}. Give each its own name.")
     features = dict(args.pattern) | {name: shared.import_function(place) for name, place in args.feature}
     return {"columns": dict(args.column), "features": features}
 

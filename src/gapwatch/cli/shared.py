@@ -53,6 +53,9 @@ def add_ray(parser: argparse.ArgumentParser, work: str) -> None:
 def import_function(reference: str) -> Callable[..., Any]:
     """Load the user's `module:function` or `path/to/file.py:function`."""
     place, _, name = reference.rpartition(":")
+    form = "Write it as module:function or path/to/file.py:function."
+    if not (place and name):
+        raise InputError(f"{reference} does not name both a file and a function. {form}")
     try:
         if place.endswith(".py"):
             from runpy import run_path
@@ -62,9 +65,7 @@ def import_function(reference: str) -> Callable[..., Any]:
             sys.path.append("")
             function = getattr(import_module(place), name)
     except Exception as error:
-        raise InputError(
-            f"Could not load {reference}: {error!r}. Write it as module:function or path/to/file.py:function."
-        ) from error
+        raise InputError(f"Could not load {reference}: {error!r}. {form}") from error
     if not callable(function):
         raise InputError(f"{reference} is not a function. Name one that can be called.")
     return function  # type: ignore[no-any-return]

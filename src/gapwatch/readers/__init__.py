@@ -38,6 +38,8 @@ def read(data: Any, columns: Mapping[str, str] | None = None, *, batch_bytes: in
     """
     chosen = check_roles(columns or {})
     if isinstance(data, str | os.PathLike):
+        if data == "":  # as an unset shell variable gives, and Path would take for the working directory
+            raise InputError("The run's path is empty. Give a file or a folder.")
         if url := remote.url_of(data):
             return remote.read(url, lambda copy: read(copy, chosen, batch_bytes=batch_bytes))
         source = Source(path=os.fspath(data), format="")
