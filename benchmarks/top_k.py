@@ -1,11 +1,12 @@
-"""Train the Soldiers with K = 10, 20 and 40 as the second stage does, and compare them on held-out episodes.
+"""Train the Soldiers with K = 10, 20 and 40 as the second stage does, and compare them on new episodes.
+
+These have training's tight budgets, since on the gate's easier ones the rule already meets the SLO.
 
 python benchmarks/top_k.py
 """
 
 import argparse
 import time
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -44,7 +45,10 @@ for top in args.tops:
     setting = Setting(
         scenarios=stage.scenarios, minutes=stage.minutes, fixed_budgets=True, actors=Actors(top=top)
     )
-    env, episodes = SoldiersEnv(replace(setting, held_out=True)), range(args.episodes)
+    env, episodes = (
+        SoldiersEnv(setting),
+        range(2**31, 2**31 + args.episodes),
+    )  # past those that training draws
     torch.manual_seed(args.seed)
     network = SoldierNetwork(len(setting.cluster.domains))
     rule = np.array([play(env, actor(network), episode) for episode in episodes])  # untrained, it is the rule
