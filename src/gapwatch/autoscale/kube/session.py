@@ -24,7 +24,7 @@ from gapwatch.autoscale.kube.notices import Notices, log
 from gapwatch.autoscale.kube.outlook import Forecasts
 from gapwatch.autoscale.kube.plant import KubePlant
 from gapwatch.autoscale.kube.roster import Roster, enrol
-from gapwatch.errors import InputError
+from gapwatch.errors import InputError, first_few
 
 _MEANINGS = {
     Rung.CLEAR: "clear",
@@ -145,7 +145,7 @@ class Session:
         keys: dict[str, list[str]] = {}
         for key, why in roster.skipped.items():
             keys.setdefault(f"Left alone, because {why}", []).append(key)
-        troubles = {why: _some(names) for why, names in keys.items()}
+        troubles = {why: f"{first_few(names, 5)}." for why, names in keys.items()}
         if not roster.hpas and not roster.skipped:
             troubles["Nothing to manage"] = f"no HPA has the label {DOMAIN_LABEL}."
         self._skips.keep_only(troubles)
@@ -228,8 +228,4 @@ class Session:
 
     def _tell_turnover(self, old: list[Hpa], new: list[Hpa]) -> None:
         if gone := sorted({hpa.key for hpa in old} - {hpa.key for hpa in new}):
-            log.info("No longer managed: %s", _some(gone))
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more." if len(names) > 5 else ".")
+            log.info("No longer managed: %s.", first_few(gone, 5))
