@@ -8,9 +8,11 @@ from autoscale.small import CLUSTER, TOML
 
 import gapwatch
 from gapwatch import autoscale
+from gapwatch.autoscale.cluster import load_cluster
 from gapwatch.autoscale.evaluation.results import change
 from gapwatch.autoscale.forecasting import fit
-from gapwatch.autoscale.learning.checkpoint import About, Checkpoint
+from gapwatch.autoscale.learning.checkpoint import About, Checkpoint, load
+from gapwatch.autoscale.learning.workshop import STAGES
 from gapwatch.autoscale.series import DAY
 from gapwatch.autoscale.sim.scenarios import history
 from gapwatch.cli.main import main
@@ -191,3 +193,10 @@ def test_intervals_cover_the_true_change(mean, ratio):
 def test_no_change_is_claimed_from_nothing():
     assert change(np.ones(3), np.zeros(3)) is None
     assert change(np.ones(1), np.full(1, 2)).low is None
+
+
+def test_the_shipped_checkpoint_passed_every_gate_and_beats_hpa_at_full_size():
+    assert load(None, load_cluster()).about.passed == list(STAGES)
+    found = autoscale.evaluate(controllers=["learned"], scenarios=["double_spike"], seeds=2, workers=1)
+    hpa, learned = found.controllers["hpa"], found.controllers["learned"]
+    assert learned.breach_ticks < 0.5 * hpa.breach_ticks and learned.node_churn < 0.5 * hpa.node_churn
