@@ -1,6 +1,7 @@
 """How the autoscaler uses cores: PyTorch on one thread, and episodes side by side in processes."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -31,5 +32,7 @@ def one_thread() -> Iterator[None]:
 
 def in_processes(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
     """Yield `work(item)` in order. Controllers hold the GIL, so the workers are processes."""
+    # joblib takes loading PyTorch for a leak, and replaces the worker between two jobs. No work is lost.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     pool = Parallel(max(workers, 1), return_as="generator", max_nbytes=None)
     yield from pool(delayed(work)(item) for item in items)
