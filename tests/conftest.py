@@ -27,6 +27,7 @@ EXTRAS = {
 EXTRA_OF = {
     ROOT / "tests/autoscale": "autoscale",
     ROOT / "src/gapwatch/autoscale": "autoscale",
+    ROOT / "tests/readers/test_as_saved.py": "autoscale",  # it covers traffic and settings files too
     ROOT / "tests/test_ray.py": "ray",
     ROOT / "src/gapwatch/ray_workers.py": "ray",
 }
