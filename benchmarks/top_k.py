@@ -45,10 +45,8 @@ for top in args.tops:
     setting = Setting(
         scenarios=stage.scenarios, minutes=stage.minutes, fixed_budgets=True, actors=Actors(top=top)
     )
-    env, episodes = (
-        SoldiersEnv(setting),
-        range(2**31, 2**31 + args.episodes),
-    )  # past those that training draws
+    env = SoldiersEnv(setting)
+    episodes = range(2**31, 2**31 + args.episodes)  # past those that training draws
     torch.manual_seed(args.seed)
     network = SoldierNetwork(len(setting.cluster.domains))
     rule = np.array([play(env, actor(network), episode) for episode in episodes])  # untrained, it is the rule

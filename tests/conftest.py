@@ -7,17 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from gapwatch.autoscale import EXTRA_MODULES
+
 ROOT = Path(__file__).resolve().parents[1]
 EXTRAS = {
-    "autoscale": (
-        "gymnasium",
-        "joblib",
-        "kubernetes",
-        "lightgbm",
-        "safetensors",
-        "scipy",
-        "stable_baselines3",
-    ),
+    "autoscale": EXTRA_MODULES,
     "ray": ("ray",),
     "tensorboard": ("google_crc32c", "tensorboard"),
     "tft": ("pytorch_forecasting",),

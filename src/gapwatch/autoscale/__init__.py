@@ -20,15 +20,7 @@ __all__ = [
     "watchdog",
 ]
 
-# Imported on first use, so that `--help` waits for nothing and a missing extra gets a message.
-_HOMES = {
-    "evaluate": "commands.evaluate",
-    "forecast": "commands.forecast",
-    "run": "commands.run",
-    "train": "commands.train",
-    "watchdog": "commands.watchdog",
-}
-_EXTRA = (
+EXTRA_MODULES = (
     "gymnasium",
     "joblib",
     "kubernetes",
@@ -43,12 +35,13 @@ _EXTRA = (
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a command on first use, so that `--help` waits for nothing and a missing extra is named."""
+    if name not in __all__:
         raise AttributeError(f"module 'gapwatch.autoscale' has no attribute {name!r}")
     try:
-        return getattr(import_module(f"gapwatch.autoscale.{_HOMES[name]}"), name)
+        return getattr(import_module(f"gapwatch.autoscale.commands.{name}"), name)
     except ModuleNotFoundError as error:
-        if (package := (error.name or "").partition(".")[0]) not in _EXTRA:
+        if (package := (error.name or "").partition(".")[0]) not in EXTRA_MODULES:
             raise
         raise GapwatchError(
             f"The autoscaler needs {package}. Install it with: pip install 'gapwatch[autoscale]'"

@@ -108,7 +108,8 @@ class Rule:
         """The cores for all budgets together. They grow by a batch of nodes, and shrink after a wait."""
         knobs, demand_D, usual_D = self.knobs, picture.demand_D, self._usual_D
         usual_D += (np.minimum(demand_D, (1 + knobs.usual_rise) * usual_D) - usual_D) / knobs.usual_minutes
-        if picture.revealed > 0.05 or not 0.5 * demand_D.sum() < usual_D.sum() < 2 * demand_D.sum():
+        revealed = picture.revealed > 0.05
+        if revealed or not 0.5 * demand_D.sum() < usual_D.sum() < 2 * demand_D.sum():
             usual_D[:] = demand_D
         self._demands.append(demand_D)
         if len(self._demands) == LASTING_MINUTES:
@@ -116,7 +117,7 @@ class Rule:
             if lasting_D.sum() > LASTING_RISE * usual_D.sum():
                 np.maximum(usual_D, lasting_D, out=usual_D)
         need = factor * max(float(usual_D @ self._cover_D), later * (1 + knobs.buy_headroom))
-        if self._pools and picture.revealed <= 0.05:
+        if self._pools and not revealed:
             # Orders cannot be taken back, and those beyond what can boot at once come no sooner.
             nodes = self.fleet.cluster.nodes
             arrived = max(self._pools[0], picture.nodes * nodes.cores - self._warm)
