@@ -102,10 +102,11 @@ class Pods(ThreadingHTTPServer):
     def lines(self):
         now_s = time.time()
         passed_s, self._at_s = now_s - self._at_s, now_s
+        frozen = self.mode == "stale" and self._stamp
         self._stamp = (self._stamp or str(int(now_s * 1000))) if self.mode == "stale" else ""
 
         def counter(series, rate):
-            self._totals[series] = self._totals.get(series, 0) + (0 if self._stamp else rate * passed_s)
+            self._totals[series] = self._totals.get(series, 0) + (0 if frozen else rate * passed_s)
             return f"{series} {self._totals[series]} {self._stamp}".strip()
 
         def gauge(series, value):

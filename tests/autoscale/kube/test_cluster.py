@@ -220,6 +220,25 @@ def test_without_telemetry_ceilings_return_and_floors_stay(shop, caplog, fault, 
     until(shop.steered)
 
 
+def test_scrapes_that_stop_and_resume_are_not_a_fall_in_traffic(shop, caplog):
+    def demands():
+        return [row["demand_cores"] for row in shop.rows("domains") if row["domain"] == "internal"]
+
+    shop.settings("", steady=False)
+    path = shop.folder / "settings.toml"
+    path.write_text(path.read_text().replace("window_s = 1", "window_s = 2"))
+    shop.start(shop.run)
+    until(shop.steered)
+
+    shop.plane.pods.mode = "stale"  # for longer than the CPU's window, and for less than stale_s
+    shop.wait_ticks(30)
+    caplog.clear()
+    shop.plane.pods.mode = "live"
+    until(lambda: "has a gap" in caplog.text and shop.steered() and demands()[-1])
+
+    assert min(filter(None, demands())) > 0.7 * PODS * 0.35
+
+
 def test_starting_without_prometheus_hands_back_what_was_left(shop, caplog):
     steer(shop, (3, 3))
     shop.prometheus.plugged = False

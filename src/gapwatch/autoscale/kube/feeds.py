@@ -15,15 +15,23 @@ from gapwatch.autoscale.kube.settings import Settings
 from gapwatch.autoscale.plant import Pulse, Telemetry
 
 _SIZES: dict[str, By] = {"cpu_request": "workload"}
-_PODS: dict[str, By] = {"replicas": "workload", "pending": "workload", "nodes": "nothing", "age": "nothing"}
+_PODS: dict[str, By] = {
+    "replicas": "workload",
+    "pending": "workload",
+    "nodes": "nothing",
+    "age": "nothing",
+    "clock": "nothing",
+}
 _TRAFFIC: dict[str, By] = {
     "requests": "workload",
     "latency": "workload",
     "cpu": "workload",
     "domain_latency": "domain",
+    "longest_gap": "nothing",
 }
 _PULSE: dict[str, By] = {"latency": "domain", "errors": "domain", "requests": "domain", "age": "nothing"}
 _RESIZED = 0.01  # a smaller change in a pod's request is rounding
+_LONGEST_GAP = 0.6  # of a window, which holds two scrapes or more
 
 
 class Feeds:
@@ -72,10 +80,10 @@ class Feeds:
         due = self._ticks % COMMANDER_TICKS == 0 or not self._traffic
         self._ticks = 1 if due else self._ticks + 1
         try:
-            found = self._ask(_PODS | _TRAFFIC if due else _PODS, roster.workloads)
+            found = self._ask(_PODS, roster.workloads)
             age_s = _fresh(found, self.prometheus)
             if due:
-                self._traffic = {name: found[name] for name in _TRAFFIC}
+                self._traffic = self._rates(roster, found["clock"].get("", now_s) - age_s)
                 self._traffic_s = now_s - age_s - self.settings.window_s / 2
             found |= self._traffic
             self._tell_gaps(found, keys)
@@ -117,10 +125,25 @@ class Feeds:
         latency_D = spread(found["latency"], names) / [domain.slo_ms / 1000 for domain in domains]
         return Pulse(np.where(quiet_D, 0, latency_D), np.where(quiet_D, 0, spread(found["errors"], names)))
 
-    def _ask(self, names: Mapping[str, By], workloads: Mapping[str, list[str]]) -> dict[str, Answer]:
+    def _rates(self, roster: Roster, newest_s: float) -> dict[str, Answer]:
+        """Prometheus counts nothing for an end of a window that lacks samples, so traffic seems to fall.
+
+        These windows therefore end at the newest sample, and are refused if they reach back into a gap.
+        """
+        found = self._ask(_TRAFFIC, roster.workloads, newest_s)
+        if not found["longest_gap"].get("", np.nan) <= _LONGEST_GAP * self.settings.window_s:
+            raise Unanswered(
+                f"{self.prometheus.url} has a gap in its latest request metrics, so its rates are too low. "
+                f"If this lasts over {2 * self.settings.window_s} s, raise window_s to two scrapes or more."
+            )
+        return found
+
+    def _ask(
+        self, names: Mapping[str, By], workloads: Mapping[str, list[str]], at_s: float | None = None
+    ) -> dict[str, Answer]:
         expand, queries = self.settings.expand, self.settings.queries
         return self.prometheus.ask(
-            {name: (expand(getattr(queries, name), workloads), by) for name, by in names.items()}
+            {name: (expand(getattr(queries, name), workloads), by) for name, by in names.items()}, at_s
         )
 
     def _tell_gaps(self, found: Mapping[str, Answer], keys: list[str]) -> None:

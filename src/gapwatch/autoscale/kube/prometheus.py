@@ -61,12 +61,13 @@ class Prometheus:
         self._headers = urllib3.make_headers(basic_auth=parts.auth and unquote(parts.auth)) | source.headers
         self._pool = urllib3.PoolManager(maxsize=12, retries=False, ca_certs=source.ca_file)
 
-    def ask(self, queries: Mapping[str, tuple[str, By]]) -> dict[str, Answer]:
-        """Run named queries side by side."""
+    def ask(self, queries: Mapping[str, tuple[str, By]], at_s: float | None = None) -> dict[str, Answer]:
+        """Run named queries side by side, for the present or for a Unix time."""
+        when = {} if at_s is None else {"time": f"{at_s:.3f}"}
 
         def one(name: str) -> Answer:
             query, by = queries[name]
-            found = self._post(name, "query", {"query": query}, by, self.source.timeout_s)
+            found = self._post(name, "query", {"query": query} | when, by, self.source.timeout_s)
             return {key: float(series.value[1]) for key, series in found.items()}
 
         with ThreadPoolExecutor(len(queries)) as pool:

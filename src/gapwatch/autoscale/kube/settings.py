@@ -53,6 +53,8 @@ class Queries(Section, frozen=True, kw_only=True):
     domain_errors: Query = "($domain_failures or 0 * $domain_requests) / $domain_requests"
     nodes: Query = "count(max by (node) (kube_node_info))"
     age: Query = f"time() - max(timestamp({_HTTP}_count))"
+    longest_gap: Query = "max_over_time((max($age) or vector(Inf))[$long_window:$step])"
+    clock: Query = "vector(time())"
 
 
 class Source(Section, frozen=True, kw_only=True):
@@ -111,7 +113,12 @@ class Settings(Section, frozen=True, kw_only=True):
 
     def expand(self, query: str, workloads: Mapping[str, Sequence[str]], rate: str = "rate") -> str:
         """Fill in each $name. `workloads` lists each domain's, as namespace/name."""
-        plain = {"rate": rate, "window": f"{self.window_s}s", "long_window": f"{2 * self.window_s}s"}
+        plain = {
+            "rate": rate,
+            "window": f"{self.window_s}s",
+            "long_window": f"{2 * self.window_s}s",
+            "step": f"{100 * self.window_s}ms",
+        }
         queries: dict[str, str] = asdict(self.queries)
 
         def fill(text: str, within: tuple[str, ...]) -> str:
