@@ -17,21 +17,11 @@ def t95(freedom: Floats) -> Floats:
     """The half-width of a 95% interval in standard errors: Student's t, interpolated in 1 / freedom.
 
     >>> t95(np.array([1, 7, 1e9])).round(2).tolist()
-    [12.71, 2.37, 1.96]
+    [12.71, 2.36, 1.96]
     """
-    known = {
-        np.inf: Z95,
-        30: 2.042,
-        15: 2.131,
-        10: 2.228,
-        7: 2.365,
-        5: 2.571,
-        4: 2.776,
-        3: 3.182,
-        2: 4.303,
-        1: 12.706,
-    }
-    return np.asarray(np.interp(1 / np.maximum(freedom, 1), [1 / n for n in known], list(known.values())))
+    known = 10**9, 30, 15, 10, 7, 5, 4, 3, 2, 1
+    halves = [student(0.05, n) for n in known]
+    return np.asarray(np.interp(1 / np.maximum(freedom, 1), [1 / n for n in known], halves))
 
 
 def wilson(share: Floats, count: Floats, z: float = Z95) -> tuple[Floats, Floats]:

@@ -75,6 +75,19 @@ def test_only_the_policys_turns_are_the_response(tmp_path):
         assert found == [("2+3?", "5", "hm", 'add({"a":2})')]
 
 
+@pytest.mark.parametrize(("role", "response"), [(" Assistant.", "5"), ("assistant:", "5"), ("solver", "")])
+def test_a_turn_counts_or_its_role_is_named(role, response):
+    chat = [{"role": "user", "content": "2+3?"}, {"role": role, "content": "5"}]
+    table, source = load([{"step": 1, "messages": chat}])
+    assert table["response"].to_list() == [response]
+    assert sum("Messages from" in note and role in note for note in source.notes) == (not response)
+
+
+def test_an_accent_in_one_character_or_two_makes_one_slice():
+    rows = [row | {"topic": ("caf\u00e9", "cafe\u0301")[i % 2]} for i, row in enumerate(ROWS)]
+    assert load(rows)[0]["slice:topic"].unique().to_list() == ["caf\u00e9"]
+
+
 def test_a_table_of_numbers_takes_row_order_and_survives_a_stray_word():
     table, source = load([{"idx": i, "loss": value, "ok": True} for i, value in enumerate([1, "oops", 2.5])])
     assert table.select("step", "group", "metric:loss").rows() == [(0, 0, 1.0), (1, 0, None), (2, 0, 2.5)]

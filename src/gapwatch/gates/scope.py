@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
 import numpy as np
 
@@ -151,7 +152,7 @@ def select(table: Table, gate: Gate) -> tuple[Scope, str]:
 
 def _text(value: Label) -> str:
     """One spelling for a label. The reader takes true and false for 1 and 0."""
-    text = str(value).strip().casefold().removesuffix(".0")
+    text = normalize("NFC", str(value)).strip().casefold().removesuffix(".0")
     return {"true": "1", "false": "0"}.get(text, text)
 
 

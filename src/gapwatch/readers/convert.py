@@ -97,7 +97,7 @@ class Converter:
             made["claim"] = self._claims(raw[names["claim"]])
         for role in ("response", "prompt", "reasoning", "tools"):
             if role in names:
-                given = texts(raw[names[role]], role)
+                given = texts(raw[names[role]], role, self._source)
                 if given.keys() == {"response"}:  # flat text, since messages give more
                     given["response"] = own_turns(given["response"], self._source)
                 made |= {k: text.fill_null(made[k]) if k in made else text for k, text in given.items()}

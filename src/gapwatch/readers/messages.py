@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from gapwatch.findings import Source
 from gapwatch.readers.frames import is_json, parse_json, strings, to_json
+from gapwatch.readers.log import note
 
 _POLICY = ("assistant", "model", "gpt", "ai")
+_OTHERS = ("system", "developer", "user", "human", "tool", "function", "ipython", "observation", "context")
+_UNKNOWN = "do not count as the policy's. If it wrote them, change their role to `assistant`."
 _SERIALISED = r"""^\s*\[\s*(\]\s*$|\{\s*["'](role|content)["']\s*:)"""
 
 
@@ -19,13 +23,16 @@ class Turns(NamedTuple):
     tools: str | None
 
 
-def texts(column: pl.Series, role: str) -> dict[str, pl.Series]:
+def texts(column: pl.Series, role: str, source: Source) -> dict[str, pl.Series]:
     """The text columns that this one gives. A response made of messages can give all four."""
     cells = _cells(column)
     if cells is None:
         return {role: column.cast(pl.String)}
     if role == "response":
-        turns = [split(cell) for cell in cells]
+        unknown: set[str] = set()
+        turns = [split(cell, unknown) for cell in cells]
+        if unknown and not any(_UNKNOWN in said for said in source.notes):
+            note(source, f"Messages from {min(unknown)[:40]!r} {_UNKNOWN}")
         return {name: strings(name, [turn[i] for turn in turns]) for i, name in enumerate(Turns._fields)}
     render = _calls if role == "tools" else _transcript
     return {role: strings(role, [None if cell is None else render(cell) for cell in cells])}
@@ -78,8 +85,8 @@ def _decode(value: Any, dtype: Any) -> Any:
     return value
 
 
-def split(cell: Any) -> Turns:
-    """Separate what the policy wrote from what it was told.
+def split(cell: Any, unknown: set[str] | None = None) -> Turns:
+    """Separate what the policy wrote from what it was told. Roles that are not known go into `unknown`.
 
     >>> split([{"role": "user", "content": "2+3?"}, {"role": "assistant", "content": "5"}])
     Turns(prompt='2+3?', response='5', reasoning=None, tools=None)
@@ -89,7 +96,10 @@ def split(cell: Any) -> Turns:
     prompt, said, thought, calls = (list[str]() for _ in range(4))
     started = False
     for message in _messages(cell):
-        if str(message.get("role") or message.get("from") or "assistant").strip().lower() not in _POLICY:
+        role = str(message.get("role") or message.get("from") or "assistant").strip(" \t\n\xa0.:").lower()
+        if role not in _POLICY:
+            if role not in _OTHERS and unknown is not None:
+                unknown.add(role)
             if not started:
                 prompt.append(_transcript(message))
             continue

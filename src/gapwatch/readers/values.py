@@ -218,6 +218,8 @@ def labels(column: pl.Series) -> pl.Series:
     elif column.dtype.is_float():
         column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     text = column.cast(pl.String).str.strip_chars()
+    if text.str.len_bytes().sum() > text.str.len_chars().sum():  # ASCII has no accents, and this is slow
+        text = text.str.normalize("NFC")
     blank = (text == "").fill_null(False)
     return text.set(blank, None) if blank.any() else text
 
