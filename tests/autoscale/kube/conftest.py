@@ -5,9 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-import urllib3
 import yaml
-from autoscale.kube.servers import HOST, HTTP, PROGRAMS, Plane, until
+from autoscale.kube.servers import PROGRAMS, Plane
 from autoscale.kube.shop import Shop
 from conftest import need
 
@@ -43,8 +42,6 @@ def plane(tmp_path_factory, manifests):
         started = Plane(tmp_path_factory.mktemp("plane"), stack)
         for manifest in [*manifests, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}}]:
             started.apply(manifest)
-        url = f"http://{HOST}:{started.prometheus_port}/api/v1/query?query={HTTP}_count offset 2s"
-        until(lambda: urllib3.request("GET", url).json()["data"]["result"])
         yield started
 
 
@@ -56,6 +53,8 @@ def tokens(plane):
 
 
 @pytest.fixture
-def shop(plane, tokens, tmp_path):
+def shop(plane, tokens, tmp_path, monkeypatch):
+    # On a slow machine an outage could last long enough for this rung, which then holds for five minutes.
+    monkeypatch.setattr("gapwatch.autoscale.control.guardrail.SILENCE_S", float("inf"))
     with ExitStack() as stack:
         yield Shop(plane, tokens, tmp_path, stack)

@@ -1,4 +1,4 @@
-"""A real control plane and a real Prometheus on loopback, and the pods' metrics that it scrapes."""
+"""A real control plane and a real Prometheus on loopback."""
 
 import json
 import secrets
@@ -6,33 +6,15 @@ import socket
 import socketserver
 import subprocess
 import threading
-import time
 from contextlib import ExitStack, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from select import select
 
 import urllib3
+from autoscale.kube.pods import Pods
+from waiting import in_background, until
 
 PROGRAMS = "etcd", "kube-apiserver", "kube-controller-manager", "prometheus", "openssl"
 HOST = "127.0.0.1"
-WORKLOADS = "checkout", "ledger", "wiki", "extra"
-PODS, POD_CORES, POD_RATE = 4, 0.5, 25
-HTTP = "http_server_request_duration_seconds"
-
-
-BACKGROUND = []
-"""Futures whose failure ends any wait at once."""
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "what the test waited for never came"
-        for future in BACKGROUND:
-            if future.done():
-                future.result()
-        time.sleep(0.05)
-    return found
 
 
 def free_ports(count):
@@ -78,69 +60,12 @@ class Relay(socketserver.ThreadingTCPServer):
         self.port = self.server_address[1]
 
 
-class Pods(ThreadingHTTPServer):
-    """What kube-state-metrics, cAdvisor and the applications would export."""
-
-    def __init__(self):
-        self.mode, self.slow = "live", set()  # or "empty" or "stale"; the workloads that fail slowly
-        self._totals, self._at_s, self._stamp = {}, time.time(), ""
-        pods = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                body = "".join(f"{line}\n" for line in pods.lines()).encode()
-                self.send_response(200)
-                self.end_headers()
-                with suppress(OSError):
-                    self.wfile.write(body)
-
-            def log_message(self, *_):
-                pass
-
-        super().__init__((HOST, 0), Handler)
-
-    def lines(self):
-        now_s = time.time()
-        passed_s, self._at_s = now_s - self._at_s, now_s
-        frozen = self.mode == "stale" and self._stamp
-        self._stamp = (self._stamp or str(int(now_s * 1000))) if self.mode == "stale" else ""
-
-        def counter(series, rate):
-            self._totals[series] = self._totals.get(series, 0) + (0 if frozen else rate * passed_s)
-            return f"{series} {self._totals[series]} {self._stamp}".strip()
-
-        def gauge(series, value):
-            return f"{series} {value} {int(now_s * 1000)}"  # with its own time, it outlives a missed scrape
-
-        yield from (gauge(f'kube_node_info{{node="node-{n}"}}', 1) for n in range(3))
-        for name in WORKLOADS:
-            slow = name in self.slow
-            for n in range(PODS):
-                pod = f'namespace="shop",pod="{name}-7d4b9c-{n}"'
-                yield gauge(f'kube_pod_owner{{{pod},owner_kind="ReplicaSet",owner_name="{name}-7d4b9c"}}', 1)
-                yield gauge(f'kube_pod_status_phase{{{pod},phase="Running"}}', 1)
-                yield gauge(f'kube_pod_status_phase{{{pod},phase="Pending"}}', 0)
-                container = f'{pod},container="app"'
-                yield gauge(f'kube_pod_container_resource_requests{{{container},resource="cpu"}}', POD_CORES)
-                if self.mode == "empty":
-                    continue
-                for container in ("app", ""):  # cAdvisor gives the pod's total too
-                    yield counter(f'container_cpu_usage_seconds_total{{{pod},container="{container}"}}', 0.35)
-                yield counter(
-                    f'{HTTP}_count{{{pod},http_response_status_code="200"}}', POD_RATE * (1 - slow / 5)
-                )
-                yield counter(f'{HTTP}_count{{{pod},http_response_status_code="503"}}', POD_RATE * slow / 5)
-                for edge, share in {"0.1": not slow, "1": 1, "+Inf": 1}.items():
-                    yield counter(f'{HTTP}_bucket{{{pod},le="{edge}"}}', POD_RATE * share)
-
-
 class Plane:
     """The servers, and an administrator's hands."""
 
     def __init__(self, folder, stack):
         self.folder, self._token = folder, secrets.token_hex()
         etcd, peer, self.port, self.prometheus_port = free_ports(4)
-        self.pods = stack.enter_context(serving(Pods()))
         certificate = f"-subj /CN=localhost -addext subjectAltName=IP:{HOST} -keyout tls.key -out tls.crt"
         command = f"openssl req -x509 -newkey rsa:2048 -nodes -days 1 {certificate}"
         subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
@@ -150,24 +75,27 @@ class Plane:
             "userGroups": ["system:serviceaccounts"],
             "omitStages": ["RequestReceived"],
         }
-        job = {"job_name": "pods", "static_configs": [{"targets": [f"{HOST}:{self.pods.server_port}"]}]}
         for name, content in {
             "audit.json": {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]},
-            "prometheus.json": {"global": {"scrape_interval": "250ms"}, "scrape_configs": [job]},
+            "prometheus.json": {},
         }.items():
             (folder / name).write_text(json.dumps(content))
-        self._pool = urllib3.PoolManager(ca_certs=folder / "tls.crt", retries=False, timeout=20)
+        self._pool = urllib3.PoolManager(ca_certs=folder / "tls.crt", retries=False, timeout=60)
 
         def start(command, ready=None):
             name = command.split()[0]
             started = stack.enter_context(process(folder, name, *command.split()))
             if ready:
-                until(lambda: self._up(started, name, ready), 120)
+                until(lambda: self._up(started, name, ready))
 
+        prometheus = f"{HOST}:{self.prometheus_port}"
         start(
-            f"prometheus --config.file=prometheus.json --web.listen-address={HOST}:{self.prometheus_port}",
-            f"http://{HOST}:{self.prometheus_port}/-/ready",
+            f"""prometheus --config.file=prometheus.json --web.listen-address={prometheus}
+            --web.enable-remote-write-receiver""",
+            f"http://{prometheus}/-/ready",
         )
+        self.pods = Pods(f"http://{prometheus}/api/v1/write")
+        in_background(stack, self.pods.run)
         clients, peers = f"http://{HOST}:{etcd}", f"http://{HOST}:{peer}"
         start(
             f"""etcd --data-dir=etcd --listen-client-urls={clients} --advertise-client-urls={clients}

@@ -4,10 +4,9 @@ import json
 import os
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
-from autoscale.kube.servers import BACKGROUND, HOST, Relay, process, serving, until
+from autoscale.kube.servers import HOST, Relay, process, serving
+from waiting import in_background, until
 
 from gapwatch import autoscale
 
@@ -24,8 +23,8 @@ domain = [
     { name = "internal", tier = "P3", weight = 0.3, floor = 0.01, slo_ms = 1000 },
 ]
 """
-SETTINGS = "tick_s = 0.15\nlease_s = 2\nwindow_s = 1\nhistory_days = 0.01\nprobe.every_s = 0.3\n"
-# Rates over one second have gaps on a busy machine, so only the tests that are about them use them.
+SETTINGS = "tick_s = 0.15\nwindow_s = 1\nhistory_days = 0.01\nprobe.every_s = 0.3\n"
+# Real rates remember the last test's outage, so only the tests that are about them use them.
 STEADY = "queries.requests = '$replicas * 25'\nqueries.cpu = '$replicas * 0.35'\nqueries.age = 'vector(0)'\n"
 
 
@@ -39,7 +38,7 @@ class Shop:
         self.url, self.out = f"http://{HOST}:{self.prometheus.port}", folder / "gapwatch-autoscale"
         (folder / "cluster.toml").write_text(CLUSTER)
         self.settings("")
-        plane.pods.mode, plane.pods.slow = "live", set()
+        plane.pods.set()
         plane.call("DELETE", HPAS)
         plane.edit(LEASE, {"spec": None})
         plane.edit(BALLAST, {"spec": {"replicas": 0}})
@@ -85,6 +84,10 @@ class Shop:
     def ballast(self):
         return self.plane.call("GET", BALLAST)["spec"]["replicas"]
 
+    def shorten_lease(self):
+        """Once its holder is gone. One that was always short would lapse in a pause."""
+        self.plane.edit(LEASE, {"spec": {"leaseDurationSeconds": 1}})
+
     def audit(self):
         return self.plane.audit()[self._audited :]
 
@@ -114,32 +117,17 @@ class Shop:
         return autoscale.watchdog(context="watchdog", kubeconfig=self.kubeconfig, every_s=0.1, **options)
 
     def start(self, function, **options):
-        """Run it on a thread. The function that this returns stops it and gives its result."""
-        stop = threading.Event()
-        future = self._stack.enter_context(ThreadPoolExecutor(1)).submit(function, stop=stop, **options)
+        return in_background(self._stack, function, **options)
 
-        def finish():
-            stop.set()
-            return future.result()
-
-        BACKGROUND.append(future)
-        self._stack.callback(BACKGROUND.remove, future)
-        self._stack.callback(finish)
-        return finish
+    def words(self, command):
+        """Its command line, to be run in `folder`."""
+        account = "controller" if command == "run" else command
+        words = ["autoscale", command, f"--context={account}", f"--kubeconfig={self.kubeconfig}", "--json"]
+        if command == "run":
+            words += "--cluster=cluster.toml", "--settings=settings.toml", f"--prometheus={self.url}"
+        return words
 
     def spawn(self, command, *flags):
-        if command == "run":
-            flags += "--cluster=cluster.toml", "--settings=settings.toml", f"--prometheus={self.url}"
-        account = "controller" if command == "run" else command
-        words = (
-            "autoscale",
-            command,
-            f"--context={account}",
-            f"--kubeconfig={self.kubeconfig}",
-            "--json",
-            *flags,
-        )
+        words = sys.executable, "-m", "gapwatch", *self.words(command), *flags
         options = {"stdout": subprocess.PIPE, "env": os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}}
-        return self._stack.enter_context(
-            process(self.folder, command, sys.executable, "-m", "gapwatch", *words, **options)
-        )
+        return self._stack.enter_context(process(self.folder, command, *words, **options))

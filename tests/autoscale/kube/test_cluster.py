@@ -4,13 +4,15 @@ import json
 import re
 import signal
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
-from autoscale.kube.servers import POD_RATE, PODS, until
+from autoscale.kube.pods import POD_CPU, POD_RATE, PODS
 from autoscale.kube.shop import BALLAST, CLUSTER, HPAS, LEASE, MANAGED, OWNERS
+from waiting import until
 
 import gapwatch
 from gapwatch import GapwatchError
@@ -18,6 +20,8 @@ from gapwatch.autoscale.control import guardrail
 from gapwatch.autoscale.control.rule import Rule
 from gapwatch.autoscale.kube.api import Api
 from gapwatch.autoscale.kube.hpas import Hpas
+from gapwatch.autoscale.kube.prometheus import Prometheus
+from gapwatch.cli.main import main
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 HPA = "horizontalpodautoscalers"
@@ -42,12 +46,21 @@ def patches(shop):
     ]
 
 
+def changes_of(shop, name):
+    return [row for row in shop.rows("changes") if row["hpa"] == f"shop/{name}"]
+
+
 def reasons(shop, name):
-    return [row["reason"] for row in shop.rows("changes") if row["hpa"] == f"shop/{name}"]
+    return [row["reason"] for row in changes_of(shop, name)]
+
+
+def use_real_rates(shop, more=""):
+    shop.settings(more, steady=False)
+    until(lambda: shop.plane.pods.unchanged_s() > 4.5)  # longer than any window
 
 
 def test_shadow_writes_nothing_and_logs_what_scan_and_gate_read(shop, caplog):
-    shop.settings("", steady=False)
+    use_real_rates(shop)
     finish = shop.start(shop.run, apply=False, ballast=True)  # with an account that could write
     whole = "forecast_15", "met_slo", "covered"
     payments, *_ = until(
@@ -62,8 +75,8 @@ def test_shadow_writes_nothing_and_logs_what_scan_and_gate_read(shop, caplog):
     assert {(row["hpa"], row["reason"], row["applied"]) for row in changes} >= {
         (key, "policy", False) for key in result.managed
     }
-    assert payments["requests_per_s"] == pytest.approx(2 * PODS * POD_RATE, rel=0.3)
-    assert payments["demand_cores"] == pytest.approx(2 * PODS * 0.35, rel=0.3)
+    assert payments["requests_per_s"] == pytest.approx(2 * PODS * POD_RATE)
+    assert payments["demand_cores"] == pytest.approx(2 * PODS * POD_CPU)
     assert (payments["requested_cores"], payments["pending_cores"], payments["error_rate"]) == (4, 0, 0)
     assert payments["latency_ratio"] == pytest.approx(0.099 / 0.25)
     assert result.forecaster == "smoothing" and "exponential smoothing" in caplog.text
@@ -95,7 +108,7 @@ def test_the_real_hpa_obeys_and_sigterm_restores(shop):
     until(lambda: obeyed("checkout") and obeyed("ledger") and shop.ballast() > 0)
     assert shop.record("checkout")["original"] == list(OWNERS)
     controller.send_signal(signal.SIGTERM)
-    result = json.loads(controller.communicate(timeout=30)[0])
+    result = json.loads(controller.communicate(timeout=60)[0])
 
     assert controller.returncode == 0 and sorted(result["restored"]) == ["shop/checkout", "shop/ledger"]
     assert shop.plain() and shop.ballast() == 0
@@ -108,6 +121,23 @@ def test_the_real_hpa_obeys_and_sigterm_restores(shop):
     assert len(gapwatch.gate(shop.out / "domains", DEPLOY / "canary.toml").gates) == 3
 
 
+def test_sigterm_lets_the_tick_end_and_a_second_one_does_not(shop, monkeypatch, capsys):
+    def run(signals):
+        def signalled(*args):
+            for _ in range(signals):
+                signal.raise_signal(signal.SIGTERM)
+            return deploy(*args)
+
+        monkeypatch.setattr(Rule, "deploy", signalled)
+        assert main([*shop.words("run"), "--apply"]) == 0 and shop.plain()
+        return json.loads(capsys.readouterr().out)["ticks"]
+
+    deploy = Rule.deploy
+    monkeypatch.chdir(shop.folder)
+
+    assert run(signals=2) == 0 < run(signals=1)
+
+
 def test_bounds_return_after_kill_9_by_a_light_watchdog(shop):
     controller = shop.spawn("run", "--apply", "--ballast")
     until(lambda: shop.steered() and shop.ballast() > 0)
@@ -116,17 +146,52 @@ def test_bounds_return_after_kill_9_by_a_light_watchdog(shop):
     assert shop.watchdog(once=True).restored == [] and shop.steered(), "a living controller is left alone"
 
     controller.kill()
-    until(
-        lambda: (
-            shop.plain() and shop.ballast() == 0 and "Released" in (shop.folder / "watchdog.log").read_text()
-        )
-    )
+    controller.wait()
+    shop.shorten_lease()
+    until(lambda: shop.plain() and shop.ballast() == 0)
     watchdog.terminate()
 
-    assert json.loads(watchdog.communicate(timeout=30)[0])["restored"] == [f"shop/{name}" for name in MANAGED]
+    assert json.loads(watchdog.communicate(timeout=60)[0])["restored"] == [f"shop/{name}" for name in MANAGED]
     imported = set(re.findall(r"\| +(\w+)$", (shop.folder / "watchdog.log").read_text(), re.MULTILINE))
     assert "kubernetes" in imported
     assert not imported & {"numba", "torch", "lightgbm", "numpy", "polars"}
+
+
+def test_a_slow_answer_does_not_move_the_window_past_the_newest_sample(shop, monkeypatch):
+    def post(self, name, *args, post=Prometheus._post):
+        time.sleep(0.4 * (name == "newest"))
+        return post(self, name, *args)
+
+    monkeypatch.setattr(Prometheus, "_post", post)
+    use_real_rates(shop)
+    with shop.plane.pods.turn:
+        shop.run(apply=False, ticks=1)
+
+    assert shop.rows("domains")[-1]["requests_per_s"] == pytest.approx(PODS * POD_RATE)
+
+
+def test_scrapes_that_stop_and_resume_are_not_a_fall_in_traffic(shop, caplog):
+    def demands():
+        return [row["demand_cores"] for row in shop.rows("domains") if row["domain"] == "internal"]
+
+    use_real_rates(shop)
+    path, pods = shop.folder / "settings.toml", shop.plane.pods
+    path.write_text(path.read_text().replace("window_s = 1", "window_s = 2"))
+    shop.start(shop.run)
+    until(shop.steered)
+
+    pods.set("stale")
+    shop.wait_ticks(12)  # traffic is read at every sixth
+    until(lambda: pods.unchanged_s() > 4)  # longer than the CPU's window, and less than stale_s
+    assert "has a gap" not in caplog.text
+    with pods.turn:  # so that the gap cannot slip out of the window unseen
+        pods.set()
+        until(pods.send)
+        until(pods.send)
+        until(lambda: "has a gap" in caplog.text and not demands()[-1])
+    until(lambda: shop.steered() and demands()[-1])
+
+    assert min(filter(None, demands())) == pytest.approx(PODS * POD_CPU, rel=0.01)
 
 
 def test_a_restart_knows_the_owners_bounds_from_ours(shop):
@@ -153,6 +218,7 @@ def test_only_changed_bounds_are_written_the_most_urgent_first(shop, monkeypatch
 
 
 def test_a_hung_policy_loses_the_lease(shop, monkeypatch):
+    shop.settings("lease_s = 2")
     shop.start(shop.run)
     until(shop.steered)
     freed, deploy = threading.Event(), Rule.deploy
@@ -163,8 +229,7 @@ def test_a_hung_policy_loses_the_lease(shop, monkeypatch):
     finally:
         freed.set()
 
-    until(shop.steered)
-    assert shop.record("wiki")["original"] == list(OWNERS)
+    assert until(lambda: shop.steered() and shop.record("wiki"))["original"] == list(OWNERS)
 
 
 def test_a_controller_that_loses_the_lease_stops_writing(shop, caplog):
@@ -186,9 +251,9 @@ def test_the_guardrail_reverts_and_a_new_hpa_does_not_lift_that(shop, monkeypatc
     shop.start(shop.run)
     until(shop.steered)
 
-    shop.plane.pods.slow = {"checkout"}
-    until(lambda: shop.plain("checkout", "ledger"))
-    shop.plane.pods.slow = set()
+    shop.plane.pods.set(slow={"checkout"})
+    until(lambda: shop.plain("checkout", "ledger") and any(row["error_rate"] for row in shop.rows("domains")))
+    shop.plane.pods.set()
     shop.add("extra", "internal")
     until(lambda: shop.steered("extra"))
 
@@ -196,7 +261,7 @@ def test_the_guardrail_reverts_and_a_new_hpa_does_not_lift_that(shop, monkeypatc
     assert (
         reasons(shop, "ledger")[-1] == "guardrail revert" and "Guardrail for payments: revert" in caplog.text
     )
-    assert max(row["error_rate"] or 0 for row in shop.rows("domains")) == pytest.approx(0.1, rel=0.2)
+    assert max(row["error_rate"] or 0 for row in shop.rows("domains")) == pytest.approx(0.1)
     assert "vacant" not in caplog.text, "a domain with no applications is not a silent one"
 
 
@@ -209,34 +274,17 @@ def test_without_telemetry_ceilings_return_and_floors_stay(shop, caplog, fault, 
     shop.start(shop.run)
     until(shop.steered)
 
-    shop.prometheus.plugged, shop.plane.pods.mode = fault != "down", fault
-    until(lambda: message in caplog.text and all(shop.bounds(name)[1] == OWNERS[1] for name in MANAGED))
+    shop.prometheus.plugged = fault != "down"
+    shop.plane.pods.set("live" if fault == "down" else fault)
+    shop.wait_ticks(2)  # until then, samples that were merely late could pass for the fault
+    until(lambda: message in caplog.text and shop.rows("domains")[-1]["blind_share"] == 1)
+    until(lambda: all(reasons(shop, name)[-1:] == ["no telemetry"] for name in MANAGED))
 
-    assert all(shop.bounds(name)[0] > OWNERS[0] for name in MANAGED)
-    until(lambda: shop.rows("domains")[-1]["blind_share"] == 1)
-    assert reasons(shop, "wiki")[-1] == "no telemetry"
+    assert all(OWNERS[0] < low and high == OWNERS[1] for low, high in map(shop.bounds, MANAGED))
     assert [shop.rows("domains")[-1][name] for name in ("demand_cores", "covered")] == [None, None]
-    shop.prometheus.plugged, shop.plane.pods.mode = True, "live"
+    shop.prometheus.plugged = True
+    shop.plane.pods.set()
     until(shop.steered)
-
-
-def test_scrapes_that_stop_and_resume_are_not_a_fall_in_traffic(shop, caplog):
-    def demands():
-        return [row["demand_cores"] for row in shop.rows("domains") if row["domain"] == "internal"]
-
-    shop.settings("", steady=False)
-    path = shop.folder / "settings.toml"
-    path.write_text(path.read_text().replace("window_s = 1", "window_s = 2"))
-    shop.start(shop.run)
-    until(shop.steered)
-
-    shop.plane.pods.mode = "stale"  # for longer than the CPU's window, and for less than stale_s
-    shop.wait_ticks(30)
-    caplog.clear()
-    shop.plane.pods.mode = "live"
-    until(lambda: "has a gap" in caplog.text and shop.steered() and demands()[-1])
-
-    assert min(filter(None, demands())) > 0.7 * PODS * 0.35
 
 
 def test_starting_without_prometheus_hands_back_what_was_left(shop, caplog):
@@ -254,18 +302,18 @@ def test_the_api_server_going_away_is_outlasted(shop, caplog):
     until(shop.steered)
 
     shop.api.plugged = False
-    until(lambda: "gave no usable answer" in caplog.text)
+    until(lambda: re.search("Cluster: .* gave no usable answer", caplog.text))
     shop.edit("wiki", spec={"minReplicas": 3, "maxReplicas": 70})
     with pytest.raises(GapwatchError, match="gave no usable answer"):
         shop.run()
     shop.api.plugged = True
-    until(lambda: "Cluster: back to normal" in caplog.text)
+    until(lambda: "Cluster: back to normal" in caplog.text and not shop.record("wiki"))
     assert shop.steered("checkout") and shop.bounds("wiki") == (3, 70)
 
     shop.api.plugged = False
     assert finish().problems, "bounds that could not be restored are not reported as restored"
     shop.api.plugged = True
-    shop.plane.edit(LEASE, {"spec": {"leaseDurationSeconds": 1}})
+    shop.shorten_lease()
     assert shop.watchdog(once=True).restored == ["shop/checkout", "shop/ledger"]
     assert shop.plain("checkout", "ledger") and shop.bounds("wiki") == (3, 70)
 
@@ -278,12 +326,15 @@ def test_hpas_deleted_unlabelled_and_edited_mid_run(shop, caplog):
     shop.plane.call("DELETE", f"{HPAS}/ledger")
     shop.edit("wiki", metadata={"labels": {"gapwatch/domain": None}})
     shop.edit("checkout", spec={"maxReplicas": 80})
-    until(lambda: shop.plain("wiki") and shop.bounds("checkout") == (2, 80))
+    until(lambda: shop.plain("wiki") and "owner's edit" in reasons(shop, "checkout"))
     shop.add("ledger", "payments", bounds=(1, 4))
 
     until(lambda: shop.bounds("ledger") == (4, 4) and shop.steered("checkout"))
     assert "shop/checkout was edited" in caplog.text and "No longer managed: shop/ledger" in caplog.text
-    assert "owner's edit" in reasons(shop, "checkout")
+    yielded = {
+        (row["min"], row["max"]) for row in changes_of(shop, "checkout") if row["reason"] == "owner's edit"
+    }
+    assert yielded == {(2, 80)}
     finish()
     assert [shop.bounds(name) for name in MANAGED] == [(2, 80), (1, 4), OWNERS]
 
@@ -328,6 +379,20 @@ def test_a_conflict_is_retried_unless_the_owner_changed_the_terms(shop):
     hands.write([(hpa, (5, 9)) for hpa in before_the_edits], lambda: True)
 
     assert [shop.bounds(name) for name in MANAGED] == [(5, 9), (2, 6), OWNERS]
+
+
+def test_a_restore_outlasts_a_run_of_conflicts(shop, monkeypatch):
+    steer(shop, (5, 9), ["wiki"])
+    rivals, patch = list("abcde"), Api.patch
+
+    def overtaken(*args):
+        if rivals:
+            shop.edit("wiki", metadata={"annotations": {"touched": rivals.pop()}})
+        return patch(*args)
+
+    monkeypatch.setattr(Api, "patch", overtaken)
+
+    assert shop.watchdog(once=True).problems == [] and shop.plain() and not rivals
 
 
 def test_throttled_writes_wait_and_go_through(shop):

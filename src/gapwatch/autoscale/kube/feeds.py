@@ -20,7 +20,7 @@ _PODS: dict[str, By] = {
     "pending": "workload",
     "nodes": "nothing",
     "age": "nothing",
-    "clock": "nothing",
+    "newest": "nothing",
 }
 _TRAFFIC: dict[str, By] = {
     "requests": "workload",
@@ -83,7 +83,7 @@ class Feeds:
             found = self._ask(_PODS, roster.workloads)
             age_s = _fresh(found, self.prometheus)
             if due:
-                self._traffic = self._rates(roster, found["clock"].get("", now_s) - age_s)
+                self._traffic = self._rates(roster, found["newest"].get("", now_s - age_s))
                 self._traffic_s = now_s - age_s - self.settings.window_s / 2
             found |= self._traffic
             self._tell_gaps(found, keys)

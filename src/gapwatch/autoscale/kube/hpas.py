@@ -21,7 +21,7 @@ FORMAT = 1
 WORKERS, PAGE = 4, 500
 _APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _FIELDS = "minReplicas", "maxReplicas"
-_TRIES = 3
+_TRIES = 10  # throttling and conflicts share these, and a hand-back has no next tick
 
 Pair = tuple[int, int]
 """minReplicas and maxReplicas."""

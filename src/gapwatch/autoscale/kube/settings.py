@@ -54,7 +54,7 @@ class Queries(Section, frozen=True, kw_only=True):
     nodes: Query = "count(max by (node) (kube_node_info))"
     age: Query = f"time() - max(timestamp({_HTTP}_count))"
     longest_gap: Query = "max_over_time((max($age) or vector(Inf))[$long_window:$step])"
-    clock: Query = "vector(time())"
+    newest: Query = "time() - $age"
 
 
 class Source(Section, frozen=True, kw_only=True):

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -48,19 +49,28 @@ def add_connection(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def service(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """Log with times, take SIGTERM and SIGHUP as Ctrl-C, and give the arguments that name the cluster."""
+    """Log with times, stop at SIGTERM and SIGHUP, and give the arguments that name the cluster.
+
+    The first signal lets the work under way end, since that may be a hand-back. The next is as Ctrl-C.
+    """
+
+    def end(number: int, _: object) -> None:
+        signal.signal(number, signal.default_int_handler)
+        threading.Thread(target=stop.set).start()  # the code that was interrupted may hold the event's lock
+
+    stop = threading.Event()
     logging.getLogger("gapwatch").setLevel(logging.INFO)
     for handler in logging.getLogger().handlers:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     before = {
-        number: signal.signal(number, signal.default_int_handler)
+        number: signal.signal(number, end)
         for number in numbers
         if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
     }
     try:
         names = "context", "kubeconfig", "in_cluster", "lease"
-        yield {"namespaces": args.namespace, **{name: getattr(args, name) for name in names}}
+        yield {"namespaces": args.namespace, "stop": stop, **{name: getattr(args, name) for name in names}}
     finally:
         for number, previous in before.items():
             signal.signal(number, previous)
