@@ -85,6 +85,13 @@ def test_the_newest_whole_checkpoint_is_read_with_evaluation_apart(tmp_path):
     assert source.metrics == source.components == ["idle", "correct"]
 
 
+@pytest.mark.parametrize(("times", "step"), [((1001, 999), 10), ((1005, 1003), 10), ((1060, 999), 9)])
+def test_the_order_of_a_copy_does_not_choose_the_checkpoint_but_a_resume_does(tmp_path, times, step):
+    for number, time in zip((9, 10), times, strict=True):
+        os.utime(state(tmp_path / f"checkpoint-{number}", [{"step": number, "reward": 1.0}]), (time, time))
+    assert load(tmp_path)[0]["step"].to_list() == [step]
+
+
 @pytest.mark.parametrize("with_state", [True, False])
 def test_completions_name_the_terms_that_count(tmp_path, with_state):
     (tmp_path / "completions").mkdir()

@@ -19,11 +19,15 @@ _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 def latest(paths: Iterable[Path]) -> tuple[Path, dict[str, Any]] | None:
     """The newest state that can be read. Each holds the whole history up to its step."""
 
-    def recency(path: Path) -> tuple[float, int]:
-        checkpoint = _CHECKPOINT.fullmatch(path.parent.name)
-        return path.stat().st_mtime // 10, int(checkpoint[1]) if checkpoint else 2**62
+    written_s = {path: path.stat().st_mtime for path in paths}
+    newest_s = max(written_s.values(), default=0)
 
-    for path in sorted(paths, key=recency, reverse=True):
+    def recency(path: Path) -> tuple[float, int]:
+        """A copy writes files in any order, so times within ten seconds of the newest count as equal."""
+        checkpoint = _CHECKPOINT.fullmatch(path.parent.name)
+        return -((newest_s - written_s[path]) // 10), int(checkpoint[1]) if checkpoint else 2**62
+
+    for path in sorted(written_s, key=recency, reverse=True):
         try:
             state = read_document(path)
             if all(isinstance(entry, dict) for entry in state["log_history"]):
