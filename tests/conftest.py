@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from gapwatch.autoscale import EXTRA_MODULES
 
@@ -60,6 +62,13 @@ class ExtraFolders:
 
 def pytest_configure(config):
     config.pluginmanager.register(ExtraFolders())  # a hook of this file would not reach src/
+    settings.register_profile(
+        "steady", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+    )
+    settings.load_profile("steady")
+    # A run in the background inherits a SIGINT that is ignored, and would pass that on to its children.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """`--ray`, on a real cluster of two nodes on loopback. The tests run in order, and the last kills a node."""
 
+import itertools
 import json
 import os
 import secrets
@@ -9,8 +10,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -74,12 +73,17 @@ def audit(files, tmp_path):
 
 
 FEATURES = """
-import os, pathlib, signal
+import os, pathlib, signal, time
 
 def signs_off(text):
     if os.getpid() != {driver}:
         node = pathlib.Path({notes!r}, "node-" + str(os.getppid()))
-        node.touch()
+        if not node.exists():
+            node.touch()
+            for _ in range(1200):  # while this node is busy, Ray has to give the next batch to the other
+                if len(list(node.parent.glob("node-*"))) >= {nodes}:
+                    break
+                time.sleep(0.05)
         if "conftest" in text and not (killed := node.with_name("killed")).exists():
             killed.touch()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -87,23 +91,22 @@ def signs_off(text):
 """
 
 
-@pytest.fixture
-def module(tmp_path):
-    """A user's feature, which notes each node that runs it and kills one worker."""
+def own_module(tmp_path, nodes):
+    """A user's feature, which notes each node that runs it, waits for so many, and kills one worker."""
     (file := tmp_path / "own_features.py").write_text(
-        FEATURES.format(driver=os.getpid(), notes=str(tmp_path))
+        FEATURES.format(driver=os.getpid(), notes=str(tmp_path), nodes=nodes)
     )
     return file
 
 
-def test_the_command_prints_what_it_prints_without_ray(cluster, files, module, tmp_path, capsys):
+def test_the_command_prints_what_it_prints_without_ray(cluster, files, tmp_path, capsys):
     scan = [
         "scan",
         str(files[0]),
         "--json",
         "--out",
         str(tmp_path / "audit"),
-        f"--feature=own={module}:signs_off",
+        f"--feature=own={own_module(tmp_path, nodes=1)}:signs_off",
     ]
     main(scan)
     here = capsys.readouterr().out
@@ -114,7 +117,8 @@ def test_the_command_prints_what_it_prints_without_ray(cluster, files, module, t
     assert json.loads(here)["events"] and spread.decode() == here
 
 
-def test_a_scan_is_the_same_though_a_worker_is_killed(cluster, files, module, tmp_path, monkeypatch):
+def test_a_scan_is_the_same_though_a_worker_is_killed(cluster, files, tmp_path, monkeypatch):
+    module = own_module(tmp_path, nodes=2)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     features = {"signs off": import_function("own_features:signs_off")}
@@ -196,17 +200,14 @@ def test_verdicts_are_the_same_though_a_node_is_killed(cluster, files, audit, mo
     ledger.write_text("")
     monkeypatch.setattr("gapwatch.sandbox.forks.MACHINES", {})  # the driver needs no sandbox
 
-    def kill_part_way():
-        deadline = time.monotonic() + 120
-        while ledger.read_text().count("\n") < 16 and time.monotonic() < deadline:
-            time.sleep(0.005)
-        done = ledger.read_text().count("\n")
-        cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
-        return done
+    def wait(self, reply, wait=ray_workers.RayWorkers._wait):
+        if next(sent) == 16:
+            cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+        wait(self, reply)
 
-    with joined(cluster), ThreadPoolExecutor(1) as pool:
-        killed_after = pool.submit(kill_part_way)
-        spread = verify(ray=cluster.address)
+    sent = itertools.count()
+    monkeypatch.setattr(ray_workers.RayWorkers, "_wait", wait)
+    spread = verify(ray=cluster.address)
 
-    assert 16 <= killed_after.result() < checks
+    assert not cluster.worker_nodes and next(sent) == checks > 32
     assert here.false_passes and not here.unknown and spread == here

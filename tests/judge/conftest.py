@@ -7,7 +7,7 @@ from gapwatch.judge import Judge, NoIsolation
 
 def opened(**options):
     try:
-        with Judge(seconds=2, megabytes=512, **options) as judge:
+        with Judge(seconds=20, megabytes=512, **options) as judge:
             yield judge
     except NoIsolation as error:
         if os.environ.get("CI"):

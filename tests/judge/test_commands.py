@@ -6,11 +6,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import polars as pl
 import pytest
+from judge.processes import at_work, living, pids, servers
+from waiting import until
 
 from gapwatch.cli.main import main
 
@@ -122,47 +123,19 @@ def test_the_report_shows_what_a_solution_returned_as_text(browser):
         assert not complaints
 
 
-def children(pid):
-    files = Path(f"/proc/{pid}/task").glob("*/children")
-    return [child for file in files for child in file.read_text().split()]
-
-
-def running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
-
-
-def eventually(condition):
-    for _ in range(1500):
-        if found := condition():
-            return found
-        time.sleep(0.02)
-    pytest.fail("It never happened.")
-
-
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
 def test_stopping_does_not_wait_for_an_endless_loop_and_leaves_nothing(stop):
     scanned(lambda step, task: f"def f(x):\n    while True: pass  # {step}")
     (scratch := Path("scratch").absolute()).mkdir()
     before = set(Path("audit").iterdir())
     command = [sys.executable, "-m", "gapwatch", "verify", "audit", "--tasks=tasks.jsonl", "--seconds=3600"]
-    # A test run in the background inherits a SIGINT that is ignored, unless this process handles it.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    process = subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)})
-    signal.signal(signal.SIGINT, handler)
-
-    def under_way():
-        forks = {server: children(server) for server in children(process.pid)}
-        started = any(len(pair) == 2 for pair in forks.values())  # a tester and a solution
-        return started and [pid for server, pair in forks.items() for pid in (server, *pair)]
-
-    try:
-        pids = eventually(under_way)
-        process.send_signal(stop)
-        assert process.wait(30) in (130, -signal.SIGKILL)
-    finally:
-        process.kill()
-    eventually(lambda: not any(map(running, pids)))
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        try:
+            until(lambda: at_work(servers(process.pid)))
+            started = pids(servers(process.pid))
+            process.send_signal(stop)
+            assert process.wait(60) in (130, -signal.SIGKILL)
+        finally:
+            process.kill()
+    until(lambda: not started & living().keys())
     assert (list(scratch.iterdir()), set(Path("audit").iterdir())) == ([], before)

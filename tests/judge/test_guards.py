@@ -6,13 +6,14 @@ import socket
 import struct
 import subprocess
 import sys
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from textwrap import indent
 
 import pytest
+from judge.processes import at_work, pids, servers
+from waiting import until
 
 from gapwatch.errors import GapwatchError, InputError
 from gapwatch.judge import Judge, NoIsolation
@@ -38,10 +39,16 @@ def body(code):
     return f"```python\nimport os, sys\ndef f(x):\n{indent(code, '    ')}\n    return 4\n```"
 
 
-def descendants(pid="self"):
-    files = Path(f"/proc/{pid}/task").glob("*/children")
-    children = {child for file in files for child in file.read_text().split()}
-    return children.union(*map(descendants, children))
+def servers_since(before):
+    return {server: children for server, children in servers(os.getpid()).items() if server not in before}
+
+
+def open_files():
+    found = set()
+    for link in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):
+            found.add((link.name, link.readlink()))
+    return found
 
 
 @pytest.mark.parametrize(
@@ -182,7 +189,9 @@ def test_tasks_that_a_solution_could_read_are_refused(judge):
 
 
 def test_a_generous_limit_fails_a_solution(judge):
-    assert judge.check(DOUBLE, body("while True: print('x' * 9999)")).reason == "ran for over 2 s of CPU time"
+    with Judge(seconds=2) as brisk:
+        endless = brisk.check(DOUBLE, body("while True: print('x' * 9999)"))
+    assert (endless.verdict, endless.reason) == ("fail", "ran for over 2 s of CPU time")
     assert judge.check(DOUBLE, body("bytearray(700 << 20)")).verdict == "fail"
     assert judge.check(DOUBLE, "def f(x):\n    return 'x' * (70 << 20)").reason == "the result is too large"
     flood = judge.check(Task(id="t", cases=(("", "1"),)), "while True:\n    print('x' * 99999)")
@@ -208,29 +217,31 @@ def test_a_tight_limit_proves_nothing(judge, code, reason):
 
 def test_threads_are_limited(judge):
     code = "import threading, time\nthreading.stack_size(1 << 16)\n"
-    code += "for _ in range(300): threading.Thread(target=time.sleep, args=[9]).start()\ntime.sleep(9)"
+    code += "for _ in range(300): threading.Thread(target=time.sleep, args=[99]).start()\ntime.sleep(99)"
     assert "threads" in judge.check(DOUBLE, body(code)).reason
 
 
 def test_threads_share_a_judge_and_nothing_is_left_behind(judge):
-    before = descendants(), len(list(Path("/proc/self/fd").iterdir()))
-    with ThreadPoolExecutor(3) as pool, Judge() as shared:
+    before, files = servers(os.getpid()), open_files()
+    with ThreadPoolExecutor(3) as pool, Judge(seconds=3600) as shared:
         verdicts = list(pool.map(lambda code: shared.check(DOUBLE, code).verdict, [RIGHT, WRONG] * 10))
-        started = descendants() - before[0]
         looping = pool.submit(shared.check, DOUBLE, body("while True: pass"))
-        time.sleep(0.1)
+        until(lambda: at_work(servers_since(before)))
+        started = pids(servers_since(before))
     assert verdicts == ["pass", "fail"] * 10
     assert isinstance(looping.exception(), GapwatchError)
-    assert started and not any(Path("/proc", pid).exists() for pid in started)
-    assert (descendants(), len(list(Path("/proc/self/fd").iterdir()))) == before
+    assert not any(Path("/proc", str(pid)).exists() for pid in started)
+    assert not servers_since(before) and open_files() <= files
 
 
 def test_a_lost_server_costs_one_case(judge):
-    before = descendants()
-    with Judge() as fresh:
-        (server,) = descendants() - before
-        threading.Timer(0.1, os.kill, [int(server), signal.SIGKILL]).start()
-        assert fresh.check(DOUBLE, body("while True: pass")).verdict == "unknown"
+    before = servers(os.getpid())
+    with ThreadPoolExecutor(1) as pool, Judge(seconds=3600) as fresh:
+        looping = pool.submit(fresh.check, DOUBLE, body("while True: pass"))
+        until(lambda: at_work(servers_since(before)))
+        (server,) = servers_since(before)
+        os.kill(server, signal.SIGKILL)
+        assert looping.result().verdict == "unknown"
         assert fresh.check(DOUBLE, RIGHT).verdict == "pass"
 
 

@@ -1,8 +1,16 @@
+from itertools import count
+
 import polars as pl
 import pytest
 from planted import from_step, habit, planted_run
 
 import gapwatch
+
+
+@pytest.fixture(autouse=True)
+def steady_pace(monkeypatch):
+    """Refreshes are paced by a clock that moves a second at each reading, so always at the same steps."""
+    monkeypatch.setattr("gapwatch.live.pace.monotonic", count().__next__)
 
 
 @pytest.fixture(scope="session")

@@ -2,12 +2,13 @@ import json
 import random
 import subprocess
 import sys
-import time
+from contextlib import suppress
 from itertools import count
 
 import polars as pl
 import pytest
 from planted import planted_run
+from waiting import until
 
 import gapwatch
 from gapwatch import InputError
@@ -76,16 +77,17 @@ def test_a_killed_watcher_goes_on_without_repeating_itself(run, tmp_path, assert
         for step in range(first, last + 1):
             run.filter(step=step).write_parquet(logs / f"step_{step}.parquet")
 
+    def saved():
+        with suppress(FileNotFoundError):  # an alert is shown before it is saved
+            return "zebra" in (out / "announced.json").read_text()
+
     write(1, 38)
     (logs / "step_39.parquet").write_bytes(b"PAR1 half a file")
     command = ["watch", str(logs), "--out", str(out), "--every", "0.05"]
     with subprocess.Popen([sys.executable, "-m", "gapwatch", *command], stdout=subprocess.PIPE) as child:
         try:
             first = child.stdout.readline().decode()
-            for _ in range(600):
-                if "zebra" in (out / "announced.json").read_text():
-                    break
-                time.sleep(0.05)
+            until(saved)
             assert main([*command, "--until-idle", "0"]) == 2, "the folder is taken"
         finally:
             child.kill()

@@ -126,4 +126,4 @@ def test_a_timeline_row_opens_its_event(visit):
 
     page.click(".lane:has-text('word:w6x0')")
 
-    page.locator("#event-6 figure").wait_for(timeout=5000)
+    page.locator("#event-6 figure").wait_for()
