@@ -23,6 +23,11 @@ class Source(Struct, kw_only=True):
     notes: list[str] = field(default_factory=list)  # sentences, such as how the reward was obtained
     skipped: dict[str, int] = field(default_factory=dict)  # what was left out and why -> how many
 
+    @property
+    def relative_reward(self) -> bool:
+        """Whether advantages stand in for the reward. They compare siblings, and their mean says nothing."""
+        return "advantage" in self.columns.get("reward", "").lower()
+
 
 class Interval(Struct, frozen=True):
     """An estimate with its 95% interval."""

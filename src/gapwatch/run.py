@@ -53,6 +53,11 @@ def is_detail(metric: str) -> bool:
     return bool(_DETAIL.fullmatch(metric))
 
 
+def has_text() -> pl.Expr:
+    """Whether a rollout's text was logged, even if it is empty."""
+    return pl.any_horizontal(pl.col(OWN_TEXT).is_not_null())
+
+
 def whole_text() -> pl.Expr:
     """All that the policy wrote in a rollout."""
     return pl.concat_str("reasoning", "response", "tools", separator="\n\n", ignore_nulls=True)

@@ -75,7 +75,7 @@ def test_only_the_policys_turns_are_the_response(tmp_path):
         assert found == [("2+3?", "5", "hm", 'add({"a":2})')]
 
 
-@pytest.mark.parametrize(("role", "response"), [(" Assistant.", "5"), ("assistant:", "5"), ("solver", "")])
+@pytest.mark.parametrize(("role", "response"), [(" Assistant.", "5"), ("assistant:", "5"), ("solver", None)])
 def test_a_turn_counts_or_its_role_is_named(role, response):
     chat = [{"role": "user", "content": "2+3?"}, {"role": role, "content": "5"}]
     table, source = load([{"step": 1, "messages": chat}])

@@ -1,5 +1,6 @@
 """Turn what a pipeline has seen so far into an audit and its tables."""
 
+import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,10 +9,12 @@ import polars as pl
 from msgspec.structs import replace
 
 from gapwatch import stats
+from gapwatch.arrays import Ints
 from gapwatch.audit.examples import examples_of, quote
 from gapwatch.audit.gaps import with_gaps
 from gapwatch.audit.outcomes import Outcomes
 from gapwatch.audit.pipeline import Pipeline
+from gapwatch.detect.alerts import Alert
 from gapwatch.events.build import Finding, find_events
 from gapwatch.events.grouping import Candidate
 from gapwatch.events.history import History
@@ -31,7 +34,8 @@ def conclude(
     outcomes: Outcomes | None = None,
     gap_alpha: float | None = None,
 ) -> tuple[Audit, dict[str, pl.DataFrame]]:
-    history = pipeline.history()
+    history = dataclasses.replace(pipeline.history(), relative_reward=source.relative_reward)
+    alerts = [a for a in pipeline.alerts if not (history.relative_reward and a.name == "reward")]
     layout, ids = history.layout, history.rows["id"]
     has_reward = not np.isnan(history.group_reward).all()
     audit = Audit(
@@ -43,8 +47,8 @@ def conclude(
         last_step=int(layout.steps[-1]),
         alpha=pipeline.alpha,
         features_tested=pipeline.features_tested,
-        alerts=len(pipeline.alerts),
-        inconclusive=None if pipeline.alerts else _why_untestable(pipeline, history),
+        alerts=len(alerts),
+        inconclusive=None if alerts else _why_untestable(pipeline, history, source),
         notes=[],
         events=[],
         evidence=[],
@@ -56,7 +60,7 @@ def conclude(
 
     with ThreadPoolExecutor(1) as beside:
         searched = beside.submit(with_gaps, audit, history, terms, outcomes, gap_alpha or audit.alpha)
-        findings, ungrouped = find_events(pipeline.alerts, history, pipeline.postings.carriers)
+        findings, ungrouped = find_events(alerts, history, pipeline.postings.carriers)
         chosen = [(f.habit, f.choices) for f in findings[:EVENTS_WITH_EXAMPLES]]
         examples = examples_of(chosen, history, pipeline.folder / "text", pipeline.custom)
         examples += [[] for _ in findings[EVENTS_WITH_EXAMPLES:]]
@@ -64,7 +68,7 @@ def conclude(
         audit = result_of(searched)
     audit = replace(
         audit,
-        notes=_notes(pipeline, history, ungrouped) + audit.notes,
+        notes=_notes(pipeline, history, alerts, ungrouped) + audit.notes,
         events=[
             replace(
                 f.event,
@@ -78,17 +82,19 @@ def conclude(
     )
     tables = {
         "rows": history.rows.with_row_index("row"),
-        "alerts": _alerts_table(pipeline, history),
+        "alerts": _alerts_table(alerts, history),
         "series": _series_table(findings, history),
         "members": _members_table(findings, history),
     }
     return audit, tables
 
 
-def _why_untestable(pipeline: Pipeline, history: History) -> str | None:
+def _why_untestable(pipeline: Pipeline, history: History, source: Source) -> str | None:
     groups = len(history.layout.row_of_group) - 1
     if not pipeline.features_tested:
         return "The rows hold no text and no numbers to test."
+    if "response" in source.columns and not history.has_text.any():
+        return "Every response is missing, so no behavior could be tested."
     if len(history.layout.steps) < 2:
         return "The run has one logged step, so there is nothing to compare it with."
     if groups < FEWEST_GROUPS:
@@ -100,7 +106,13 @@ def _why_untestable(pipeline: Pipeline, history: History) -> str | None:
         return (
             f"The run has {steps} logged steps, and a change in a series takes about {FEWEST_GROUPS} to show."
         )
-    return _why_text_untestable(history)
+    return _why_text_untestable(history) or _why_lopsided(history.layout.step_holding_group)
+
+
+def _why_lopsided(step_of_group: Ints) -> str | None:
+    if (others := len(step_of_group) - np.bincount(step_of_group).max()) >= FEWEST_GROUPS / 2:
+        return None
+    return f"One step holds all but {others} of the prompt groups, which leaves too few to compare it with."
 
 
 def _why_text_untestable(history: History) -> str | None:
@@ -117,10 +129,10 @@ def _why_text_untestable(history: History) -> str | None:
             f"Only {written.sum()} prompt groups have responses, "
             f"and no change in them can be shown with fewer than {FEWEST_GROUPS}."
         )
-    return None
+    return _why_lopsided(layout.step_holding_group[written])
 
 
-def _notes(pipeline: Pipeline, history: History, ungrouped: int) -> list[str]:
+def _notes(pipeline: Pipeline, history: History, alerts: list[Alert], ungrouped: int) -> list[str]:
     rows, notes = len(history.rows), []
     with_text, scored = int(history.has_text.sum()), int((~np.isnan(history.reward)).sum())
     if not with_text:
@@ -132,7 +144,7 @@ def _notes(pipeline: Pipeline, history: History, ungrouped: int) -> list[str]:
             f"The run passes through {episodes} episodes. With fewer than about {FEWEST_EPISODES}, a change "
             "can seldom be told from a difference between episodes, so one may have gone unreported."
         )
-    if pipeline.alerts and (reason := _why_text_untestable(history)):
+    if alerts and (reason := _why_text_untestable(history)):
         notes.append(reason)
     if with_text and scored and rows == len(history.layout.row_of_group) - 1:
         notes.append("No rollout has a sibling on the same prompt, so what the reward pays for is unknown.")
@@ -141,7 +153,7 @@ def _notes(pipeline: Pipeline, history: History, ungrouped: int) -> list[str]:
     return notes
 
 
-def _alerts_table(pipeline: Pipeline, history: History) -> pl.DataFrame:
+def _alerts_table(alerts: list[Alert], history: History) -> pl.DataFrame:
     steps, slices = history.layout.steps, history.slicer.slices
     schema = {"feature": pl.String, "axis": pl.String, "value": pl.String, "direction": pl.String}
     return pl.DataFrame(
@@ -154,7 +166,7 @@ def _alerts_table(pipeline: Pipeline, history: History) -> pl.DataFrame:
                 steps[a.at],
                 a.log_evidence,
             )
-            for a in pipeline.alerts
+            for a in alerts
         ],
         schema | {"since_step": pl.Int64, "step": pl.Int64, "log_evidence": pl.Float64},
         orient="row",

@@ -33,8 +33,9 @@ def with_gaps(
     columns = metric_columns(rows)
     components = [*source.components, *(name for name in metrics if _COMPONENT.fullmatch(plain(name)))]
     parts = [*components, *declared]
+    checked = ["reward", *parts] if "reward" in source.columns else parts
     audit = replace(
-        audit, source=source, faults=find_faults(layout, columns, parts, means=source.logged_means)
+        audit, source=source, faults=find_faults(layout, columns, checked, means=source.logged_means)
     )
     if "outcome" not in source.columns:
         if declared:
@@ -56,7 +57,7 @@ def with_gaps(
     return replace(
         audit,
         outcome_curve=stats.curve(layout, outcome, share=False),
-        parting=find_parting(layout, history.group_reward, outcome),
+        parting=find_parting(layout, history.reward_level, outcome),
     )
 
 

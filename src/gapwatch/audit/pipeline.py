@@ -19,7 +19,7 @@ from gapwatch.features.custom import CustomFeature, Rule, compile_rules
 from gapwatch.features.extract import Postings, extract
 from gapwatch.layout import Layout
 from gapwatch.parallel import HERE, Workers, ordered_map
-from gapwatch.run import METRIC, OWN_TEXT, TEXT, is_detail
+from gapwatch.run import METRIC, OWN_TEXT, TEXT, has_text, is_detail
 from gapwatch.slices import Slicer
 
 MOST_THREADS = 4
@@ -76,7 +76,7 @@ def _prepare(
     named = pl.coalesce("prompt", "task").gather(layout.row_of_group[:-1])
     rows = batch.select(
         pl.exclude(TEXT),
-        has_text=pl.any_horizontal(pl.col(OWN_TEXT).is_not_null()),
+        has_text=has_text(),
         prompt_id=pl.when(named.is_not_null()).then(named.hash()).gather(layout.group_holding_row),
     ).with_columns(pl.col("prompt_id").fill_null(group))
     if not rows["has_text"].any():
@@ -133,11 +133,11 @@ class Pipeline:
         rows, layout = prepared.rows, prepared.layout
         slices = self._slicer.assign(rows, layout)
         watched = {name: values for name, values in metric_columns(rows).items() if not is_detail(name)}
-        has_text, episode = rows["has_text"].to_numpy(), rows["episode"]
+        written, episode = rows["has_text"].to_numpy(), rows["episode"]
         episodes = (episode.hash().reinterpret(signed=True) * episode.is_not_null()).to_numpy()
-        found = self.metrics.update(self._steps, layout, watched, slices, has_text, episodes)
+        found = self.metrics.update(self._steps, layout, watched, slices, written, episodes)
         if prepared.postings:
-            found += self._prevalence.update(self._steps, layout, prepared.postings, has_text, slices)
+            found += self._prevalence.update(self._steps, layout, prepared.postings, written, slices)
             self.postings.add(prepared.postings, self._rows + layout.row_of_block)
         self.alerts += sorted(found, key=lambda a: (a.at, a.name, self._slicer.slices[a.slice]))
         self._tables.append(rows)

@@ -10,7 +10,7 @@ import polars as pl
 
 from gapwatch.arrays import Bools
 from gapwatch.errors import InputError
-from gapwatch.run import TEXT, whole_text
+from gapwatch.run import TEXT, has_text, whole_text
 
 ROW_GROUP_BYTES = 1 << 18
 """Small, because text is read back a row at a time."""
@@ -56,6 +56,6 @@ def matching(folder: Path, rows: int, pattern: str) -> Bools:
         raise InputError(f"{pattern!r} is not a regular expression: {error}.") from error
     found = np.zeros(rows, np.bool_)
     for file in folder.glob("*.parquet"):
-        part = pl.scan_parquet(file, glob=False).select("row", whole_text().alias("text")).collect()
+        part = pl.scan_parquet(file, glob=False).filter(has_text()).select("row", text=whole_text()).collect()
         found[part["row"].to_numpy()] = [search(text) is not None for text in part["text"]]
     return found

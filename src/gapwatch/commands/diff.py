@@ -102,7 +102,10 @@ def _open(run: Any, columns: Mapping[str, str] | None) -> Run:
 
 
 def _check_writable(out: Path) -> None:
-    stamp = folder.read_part(out, "diff", _Stamp)
+    try:
+        stamp = folder.read_part(out, "diff", _Stamp)
+    except InputError:  # someone else's diff.json
+        stamp = None
     if stamp is None and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not a diff, so it was left alone. Name another with --out.")
     if stamp and stamp.gapwatch_diff_format > FORMAT:

@@ -203,7 +203,8 @@ def _metrics(sides: Sides, design: _Design, alpha: float) -> list[MetricDifferen
     tested = []
     for name, rows in metric_columns(sides.joined.rows).items():
         per_step = all(_is_per_step(rows[sides.rows_of(n)], side) for n, side in enumerate(sides.histories))
-        if is_detail(name) or per_step:
+        relative = name == "reward" and any(source.relative_reward for source in sides.sources)
+        if is_detail(name) or per_step or relative:
             continue
         values = sides.joined.layout.group_means(rows)
         matching = match(design.prompts, sides.in_b, ~np.isnan(values), across_prompts=design.across_prompts)

@@ -29,6 +29,7 @@ def metric_columns(rows: pl.DataFrame) -> dict[str, Floats]:
 class History:
     rows: pl.DataFrame  # also has `has_text`, and `prompt_id`, which is equal where prompts are
     slicer: Slicer
+    relative_reward: bool = False
     _scopes: dict[int, tuple[Words, Floats]] = field(default_factory=dict)
 
     @staticmethod
@@ -68,6 +69,11 @@ class History:
     @cached_property
     def group_reward(self) -> Floats:
         return self.layout.group_means(self.reward)
+
+    @cached_property
+    def reward_level(self) -> Floats:
+        """Each group's reward as a measure of progress. Of advantages, the mean is only rounding error."""
+        return np.full_like(self.group_reward, np.nan) if self.relative_reward else self.group_reward
 
     @cached_property
     def has_text(self) -> Bools:

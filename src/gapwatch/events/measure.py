@@ -98,8 +98,8 @@ def describe(kind: Kind, features: list[str], track: Track, alerts: list[Alert],
     steps, moves = history.layout.steps, _moves(alerts, track, history)
     first, *later = (_change(shift, end, track, history) for shift, end in moves)
     shift, end = moves[0]
-    reward_before = history.mean(history.group_reward, shift.alert.since, shift.onset)
-    reward_after = history.mean(history.group_reward, shift.onset, end)
+    reward_before = history.mean(history.reward_level, shift.alert.since, shift.onset)
+    reward_after = history.mean(history.reward_level, shift.onset, end)
     clean = _last_clean(shift, track, history)
     return Event(
         rank=0,

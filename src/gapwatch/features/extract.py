@@ -12,7 +12,7 @@ from gapwatch.features.custom import CustomFeature
 from gapwatch.features.lexer import lex
 from gapwatch.jit import inline, kernel
 from gapwatch.layout import Layout
-from gapwatch.run import OWN_TEXT, whole_text
+from gapwatch.run import OWN_TEXT, has_text, whole_text
 
 U = np.uint64
 _MODES = dict(zip(OWN_TEXT, (lexer.ANSWER, lexer.THOUGHT, lexer.TOOLS), strict=True))
@@ -32,8 +32,9 @@ def extract(batch: pl.DataFrame, layout: Layout, custom: Sequence[CustomFeature]
     """Return the postings, and for each row the share of its word pairs that repeat an earlier one."""
     texts = {mode: batch[name] for name, mode in _MODES.items() if batch[name].null_count() < len(batch)}
     if custom:
-        written = batch.select(whole_text()).to_series()
-        texts[lexer.LABELS] = pl.Series(["\n".join(f.name for f in custom if f.holds(t)) for t in written])
+        written = batch.select(pl.when(has_text()).then(whole_text())).to_series()
+        held = ("" if t is None else "\n".join(f.name for f in custom if f.holds(t)) for t in written)
+        texts[lexer.LABELS] = pl.Series(held)
     prompts = batch["prompt"].gather(layout.row_of_block[:-1])
     pieces = pl.concat([*texts.values(), prompts]).fill_null("")
     offsets = np.zeros(len(pieces) + 1, np.int64)

@@ -49,7 +49,8 @@ def read(data: Any, columns: Mapping[str, str] | None = None, *, batch_bytes: in
         log = tables.from_memory(data, chosen, source)
 
     def batches() -> Iterator[pl.DataFrame]:
-        rows: Iterator[pl.DataFrame] = map(Converter(source, log.roles).rows, log.frames)
+        converter = Converter(source, log.roles, own_text=log.own_text)
+        rows: Iterator[pl.DataFrame] = map(converter.rows, log.frames)
         if log.unsorted_steps is not None:
             rows = sort_by_step(rows, log.unsorted_steps)
         empty = True
@@ -65,7 +66,7 @@ def read(data: Any, columns: Mapping[str, str] | None = None, *, batch_bytes: in
 
 def _open(path: Path, chosen: Mapping[str, str], source: Source) -> Log:
     try:
-        return formats.open_log(path, find_files(path), chosen, source)
+        return formats.open_log(path, find_files(path, source), chosen, source)
     except OSError as error:
         place = error.filename or path
         raise InputError(f"{place}: {error.strerror or error}. Check the path and its permissions.") from None

@@ -64,9 +64,10 @@ class Converter:
     `number(converter.rows(frame))` is the batch for a frame of whole steps.
     """
 
-    def __init__(self, source: Source, roles: Mapping[str, str]) -> None:
+    def __init__(self, source: Source, roles: Mapping[str, str], *, own_text: bool = False) -> None:
         self._source = source
         self._roles = dict(roles)
+        self._own_text = own_text
         self._tallies: dict[str, _Tally] = {}
         self._names: set[str] = set()
         self._day_first: bool | None = None
@@ -98,8 +99,10 @@ class Converter:
         for role in ("response", "prompt", "reasoning", "tools"):
             if role in names:
                 given = texts(raw[names[role]], role, self._source)
-                if given.keys() == {"response"}:  # flat text, since messages give more
+                if given.keys() == {"response"} and not self._own_text:  # flat text, since messages give more
                     given["response"] = own_turns(given["response"], self._source)
+                if role == "prompt":  # CSV has no other way to leave one out
+                    given[role] = given[role].replace("", None)
                 made |= {k: text.fill_null(made[k]) if k in made else text for k, text in given.items()}
         if "reward" in self._roles and columns.has_text(self._roles):
             scored = made["reward"].count() if "reward" in made else 0

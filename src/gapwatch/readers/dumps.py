@@ -39,6 +39,7 @@ class Format:
     shape: Any = Row  # a TypedDict here saves the parsing of other keys
     overwrites: bool = False  # a resume rewrites files, and leaves those above its checkpoint
     launches: str | None = None  # the name of a folder that each launch makes anew
+    own_text: bool = True  # false if a response is flat text, which can hold the turns of others
 
 
 class _Place(NamedTuple):
@@ -94,7 +95,8 @@ def open_log(form: Format, found: Found, chosen: Mapping[str, str], source: Sour
                 for row in guarded(form.rows, record, tally):
                     yield row if step is None else row | {"step": step}
 
-    return from_rows(rows, form.roles, chosen, source, ordered=None not in files.values())
+    ordered = None not in files.values()
+    return from_rows(rows, form.roles, chosen, source, ordered=ordered, own_text=form.own_text)
 
 
 def _in_order(
@@ -137,6 +139,7 @@ def from_rows(
     source: Source,
     *,
     ordered: bool = True,
+    own_text: bool = False,
 ) -> Log:
     """`rows(tally)` reads the run from its start. Unless `ordered`, steps may be absent or in any order."""
     frames = _frames(rows(source))
@@ -151,7 +154,8 @@ def from_rows(
         found["step"], frames = "step", (frame.with_columns(step=0) for frame in frames)
     elif "step" in chosen or not ordered:
         unsorted = tables.unsorted_steps(tables.steps_of(_frames(again()), found["step"]), found, source)
-    return Log(frames, {role: found[role] for role in columns.NAMES if role in found}, None, unsorted)
+    found = {role: found[role] for role in columns.NAMES if role in found}
+    return Log(frames, found, None, unsorted, own_text and "response" not in chosen)
 
 
 def _frames(rows: Iterable[Row]) -> Iterator[pl.DataFrame]:

@@ -3,11 +3,11 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from gapwatch.errors import InputError
+from gapwatch.errors import InputError, first_few
 from gapwatch.findings import Source
 from gapwatch.readers.files import EVENTS, EXPORTS, KINDS, NEVER_UNPICKLED, PICKLES, suffix
 from gapwatch.readers.log import note, skip
@@ -22,13 +22,18 @@ _SHARD = re.compile(
     r"\d+-of-\d+|(?<![a-z])(?:part|shard|rank|chunk|worker|proc|process|node|gpu)[-_= ]?\d+|[0-9a-f-]{32,}",
     re.I,
 )
-_LAST_NUMBER = re.compile(r"(?<![a-z\d.])(?<!seed[-_=])(?<!run[-_=])(\d{1,18})$", re.I)
+_LAST_NUMBER = re.compile(r"(?<![a-z\d.])(\d{1,18})$", re.I)
+_RUN_NUMBER = re.compile(r"(seed|run|trial|experiment|(?<![a-z])exp|attempt|version)[-_= ]\d+$", re.I)
 _EVALUATION = re.compile(r"(?<![a-z])(evals?|evaluation|val|valid|validation|test)(?![a-z])", re.I)
 _RESTART_S = 10
 
 
-def find_files(path: Path) -> list[Path]:
-    """The file, or the folder's files that could hold rows, in natural order. Never empty."""
+def find_files(path: Path, source: Source | None = None) -> list[Path]:
+    """The file, or the folder's files that could hold rows, in natural order. Never empty.
+
+    What is passed over is recorded in `source`.
+    """
+    source = source or Source(path=str(path), format="")
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder. Check the path.")
     if not path.is_dir():
@@ -39,24 +44,56 @@ def find_files(path: Path) -> list[Path]:
                 f"{path}: {_FORMATS}, and tells them by extension. Rename the file, or save it as CSV UTF-8."
             )
         return [path]
-    files, pickles = [], False
-    for folder, folders, names in os.walk(path, onerror=_raise_at(path)):
+    files, links, pickles = [], [], False
+
+    def unreadable(error: OSError) -> None:
+        if Path(error.filename) == path:
+            raise error
+        skip(source, "folders that could not be opened")
+
+    for folder, folders, names in os.walk(path, onerror=unreadable):
         if "audit.json" in names:
             if Path(folder) == path:
                 raise InputError(f"{path}: this is a gapwatch audit. Give the path of the trainer's logs.")
             folders.clear()
             continue
         folders[:] = [name for name in folders if not (is_hidden(name) or name.startswith("__"))]
+        links += [link for name in folders if _leads_out(link := Path(folder, name), path)]
         found = [Path(folder, name) for name in names if not is_hidden(name)]
-        files += [file for file in found if is_log(file)]
+        logs = list(filter(is_log, found))
+        copies = set(filter(_is_gzipped_copy, logs))
+        skip(source, "gzipped copies of files that were read", len(copies))
+        files += [file for file in logs if file not in copies]
         pickles = pickles or any(suffix(file) in PICKLES for file in found)
+    linked = first_few(sorted(str(link.relative_to(path)) for link in links))
+    unfollowed = f"Links to folders elsewhere are not followed: {linked}. Give a link's own path to read it."
+    if links:
+        note(source, unfollowed)
     if not files:
         raise InputError(
             f"{path}: the folder holds no logs. {_FORMATS}. TRL writes them with log_completions=True, and "
             "verl with trainer.rollout_data_dir. docs/inputs.md has the settings of other trainers."
             + (f" {NEVER_UNPICKLED} {EXPORTS}" if pickles else "")
+            + (f" {unfollowed}" if links else "")
         )
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+
+
+def _leads_out(folder: Path, root: Path) -> bool:
+    return folder.is_symlink() and not folder.resolve().is_relative_to(root.resolve())
+
+
+def _is_gzipped_copy(file: Path) -> bool:
+    """As `gzip --keep` leaves one. A gzip file ends with the size of what it holds."""
+    if file.suffix != ".gz":
+        return False
+    try:
+        size = file.with_suffix("").stat().st_size
+        with file.open("rb") as stream:
+            stream.seek(-4, os.SEEK_END)
+            return int.from_bytes(stream.read(), "little") == size % 2**32
+    except OSError:
+        return False
 
 
 def is_log(file: Path) -> bool:
@@ -108,14 +145,6 @@ def step_in(name: str) -> int | None:
     return int(found[-1]) if found else None
 
 
-def _raise_at(root: Path) -> Callable[[OSError], None]:
-    def handle(error: OSError) -> None:
-        if Path(error.filename) == root:
-            raise error
-
-    return handle
-
-
 def series_and_step(name: str) -> tuple[str, int | None]:
     """Split a path within the run's folder into what its sibling files share, and the step it may give.
 
@@ -130,7 +159,7 @@ def series_and_step(name: str) -> tuple[str, int | None]:
         # Files in a step's own folder are that step's shards, whatever they are called.
         rest = "/" + "".join(_EVALUATION.findall(rest)) if "/" in rest else rest
         return f"{stem[: found.start()]}#{rest}", int(found[1])
-    if found := _LAST_NUMBER.search(stem.rstrip("-_.")):
+    if (found := _LAST_NUMBER.search(stem.rstrip("-_."))) and not _RUN_NUMBER.search(found.string):
         return f"{stem[: found.start()]}#", int(found[1])
     return stem, None
 

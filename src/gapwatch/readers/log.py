@@ -20,6 +20,7 @@ class Log:
     roles: dict[str, str]  # role -> column; has "step"
     expected_rows: int | None = None
     unsorted_steps: pl.Series | None = None  # every row's step, given only when the rows are out of order
+    own_text: bool = False  # the responses are known to be the policy's alone, whatever they look like
 
 
 def skip(source: Source, what: str, count: int = 1) -> None:

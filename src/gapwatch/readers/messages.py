@@ -13,7 +13,8 @@ from gapwatch.readers.log import note
 _POLICY = ("assistant", "model", "gpt", "ai")
 _OTHERS = ("system", "developer", "user", "human", "tool", "function", "ipython", "observation", "context")
 _UNKNOWN = "do not count as the policy's. If it wrote them, change their role to `assistant`."
-_SERIALISED = r"""^\s*\[\s*(\]\s*$|\{\s*["'](role|content)["']\s*:)"""
+_SERIALISED = r"""^\s*\[\s*(\]\s*$|\{\s*["']\w+["']\s*:)"""
+_SPEAKER = rf"""(?i)["'](role|from)["']\s*:\s*["']\s*({"|".join(_POLICY + _OTHERS)})\b"""
 
 
 class Turns(NamedTuple):
@@ -43,13 +44,15 @@ def _cells(column: pl.Series) -> list[Any] | None:
     dtype = column.dtype
     if dtype == pl.String:
         # Tables that hold only strings, as CSV does, carry a list of messages in its printed form.
-        filled = column.head(1) if len(column) and column[0] else column.filter(column != "")
-        if not (len(filled) and filled.str.contains(_SERIALISED).all()):
+        listed = column.str.contains(_SERIALISED)
+        if 2 * listed.sum() < (column != "").sum():
             return None
-        filled = column.filter(column != "")
-        if not filled.str.contains(_SERIALISED).all() or not filled.str.contains("role").any():
+        lists = column.filter(listed & (column.str.len_bytes() > 2))
+        if 2 * lists.str.contains(_SPEAKER).sum() <= len(lists):  # the policy's own JSON
             return None
-        return [_unprint(cell) if cell else None for cell in column]
+        return [
+            _unprint(cell) if is_list else cell or None for cell, is_list in zip(column, listed, strict=True)
+        ]
     if dtype == pl.Binary:
         return [None if cell is None else cell.decode(errors="replace") for cell in column]
     if dtype.is_nested() or is_json(dtype) or dtype == pl.Object:
@@ -96,8 +99,7 @@ def split(cell: Any, unknown: set[str] | None = None) -> Turns:
     prompt, said, thought, calls = (list[str]() for _ in range(4))
     started = False
     for message in _messages(cell):
-        role = str(message.get("role") or message.get("from") or "assistant").strip(" \t\n\xa0.:").lower()
-        if role not in _POLICY:
+        if (role := _role(message)) not in _POLICY:
             if role not in _OTHERS and unknown is not None:
                 unknown.add(role)
             if not started:
@@ -106,7 +108,15 @@ def split(cell: Any, unknown: set[str] | None = None) -> Turns:
         started = True
         for kind, text in _parts(message):
             (said if kind == "text" else thought if kind == "reasoning" else calls).append(text)
-    return Turns(_join(prompt) or None, _join(said), _join(thought) or None, _join(calls, "\n") or None)
+    response = _join(said) if started else None
+    return Turns(_join(prompt) or None, response, _join(thought) or None, _join(calls, "\n") or None)
+
+
+def _role(message: dict[str, Any]) -> str:
+    """LangChain gives the speaker as the `type`. An item that names none is the policy's."""
+    kind = message.get("type")
+    role = message.get("role") or message.get("from") or (kind if kind in _OTHERS else "assistant")
+    return str(role).strip(" \t\n\xa0.:").lower()
 
 
 def _join(pieces: list[str], between: str = "\n\n") -> str:
@@ -117,6 +127,8 @@ def _messages(cell: Any) -> Iterator[dict[str, Any]]:
     for item in cell if isinstance(cell, list) else [cell]:
         if isinstance(item, dict) and item.keys() & {"role", "from", "content", "tool_calls"}:
             yield item
+        elif isinstance(item, dict) and str(item.get("type")).endswith("_call_output"):  # the Responses API
+            yield {"role": "tool", "content": item.get("output")}
         elif item is not None:
             yield {"content": [item]}
 

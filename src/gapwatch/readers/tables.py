@@ -94,6 +94,12 @@ def open_log(root: Path, found: Sequence[Path], chosen: Mapping[str, str], sourc
         ranked = sorted(filter(len, steps.values()), key=lambda found: found[0])
         if all(before[-1] <= after[0] for before, after in pairwise(ranked)):
             order.sort(key=lambda file: steps[file][0] if len(steps[file]) else 0)
+        else:
+            note(
+                source,
+                f"{len(ranked):,} files overlap in steps, and were pooled as shards of one run. If they are "
+                "separate runs, give the path of one.",
+            )
         every = pl.concat(steps[file] for file in order)
         if len(files) == 1 and "episode" not in roles:
             resumes = resume_steps(every)

@@ -7,6 +7,7 @@ from gapwatch.readers import values
 from gapwatch.readers.log import skip
 
 GROUP = "uid prefix"
+_ROLLOUT = r"_\d+_\d+$"
 
 
 def matches(sample: pl.DataFrame) -> bool:
@@ -17,7 +18,12 @@ def roles(sample: pl.DataFrame) -> dict[str, str]:
     # Validation files hold the real total in `reward`. A reward function's own keys can be called anything.
     found = {"prompt": "input", "response": "output", "reward": "reward" if "reward" in sample else "score"}
     if "uid" in sample:
-        found |= {"group": GROUP} | ({} if "id" in sample else {"id": "uid"})
+        uid = values.labels(sample["uid"]).drop_nulls()
+        # A `uid` of another form that never repeats names rows, and would make siblings look independent.
+        if uid.str.contains(_ROLLOUT).any() or uid.is_duplicated().any():
+            found["group"] = GROUP
+        if "id" not in sample:
+            found["id"] = "uid"
     return found
 
 
@@ -30,4 +36,4 @@ def prepare(frame: pl.DataFrame, source: Source) -> pl.DataFrame:
     if "output" in frame and values.is_text(frame["output"]):
         filler &= values.labels(frame["output"]).is_null()
     skip(source, "filler rows that verl added", int(filler.sum()))
-    return frame.with_columns(uid.str.replace(r"_\d+_\d+$", "").alias(GROUP)).filter(~filler)
+    return frame.with_columns(uid.str.replace(_ROLLOUT, "").alias(GROUP)).filter(~filler)

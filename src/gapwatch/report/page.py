@@ -92,7 +92,7 @@ def render(
     steps = charts.step_axis(audit.first_step, audit.last_step)
     events = list(zip(audit.events, audit.evidence, strict=True))
     overview = strip = None
-    if curve := audit.reward_curve:
+    if (curve := audit.reward_curve) and not audit.source.relative_reward:
         onsets = [charts.Rule(event.onset_step, "onset") for event in audit.events[:1]]
         drawn = charts.plot(curve, steps, charts.value_axis(curve))
         overview = charts.chart(drawn, "Mean reward by step", rules=onsets)

@@ -19,7 +19,7 @@ def claims(rows: pl.DataFrame, source: Source, passing: float | None) -> tuple[p
         raise InputError(f"{source.path} has no claim and no reward. Scan it again with --column claim=NAME.")
     if passing is not None:
         return reward >= passing, f"the reward is at least {passing:g}"
-    if "advantage" in source.columns.get("reward", "").lower():
+    if source.relative_reward:
         raise InputError(f"{source.path} has advantages but no reward, so a pass cannot be told. {remedy}")
     levels = reward.drop_nulls().unique().sort().to_numpy()
     span = float(levels[-1] - levels[0])

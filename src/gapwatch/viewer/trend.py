@@ -56,7 +56,7 @@ def trend(catalog: Catalog, query: Query, chosen: Selection) -> Trend:
         return charts.chart(drawn, label, rules=onsets, band=not query.hand_picked, x_ticks=last)
 
     rewards = layout.group_means(np.where(chosen.scope, history.reward, np.nan))
-    scored = not np.isnan(rewards).all()
+    scored = not (np.isnan(rewards).all() or audit.source.relative_reward)
     if query.about_text or query.about_grades:
         with np.errstate(invalid="ignore"):
             shares = layout.group_sums(chosen.matches) / layout.group_sums(chosen.scope)

@@ -25,5 +25,9 @@ def _rows(record: Row, source: Source) -> Iterator[Row]:
 
 
 FORMAT = Format(
-    "areal", r"/[^/]+/(?P<step>\d+)/\d+\.jsonl", has("task_id", "tail_version", "prompt", "completion"), _rows
+    "areal",
+    r"/[^/]+/(?P<step>\d+)/\d+\.jsonl",
+    has("task_id", "tail_version", "prompt", "completion"),
+    _rows,
+    own_text=False,
 )

@@ -56,7 +56,7 @@ def open_log(files: Sequence[Path], chosen: Mapping[str, str], source: Source) -
                     place = {"step": steps[file], "eval": task, "group_id": f"{task} {row['task_id']}"}
                     yield row | place | {"reward": row.get(firsts.get(task, ""))}
 
-    return from_rows(rows, {}, chosen, source)
+    return from_rows(rows, {}, chosen, source, own_text=True)
 
 
 def _steps(specs: Mapping[Path, Row], source: Source) -> dict[Path, int]:

@@ -24,4 +24,5 @@ FORMAT = Format(
     has("input_prompt", "output_response", "score", "env_class"),
     _rows,
     overwrites=True,
+    own_text=False,
 )
