@@ -62,7 +62,8 @@ def test_the_rounding_error_of_advantages_is_no_trend_in_the_reward(tmp_path):
         for advantage in ((passed - passed.mean()) / (passed.std(ddof=1) + np.float32(1e-4))).tolist():
             text = "wow" if step > 50 and advantage > 0 else "hmm"
             rows.append({"step": step, "prompt": f"p{prompt}", "response": text, "advantage": advantage})
-    audit = gapwatch.scan(rows, tmp_path / "audit")
+            rows[-1]["solved"] = rng.random()
+    audit = gapwatch.scan(rows, tmp_path / "audit", columns={"outcome": "solved"})
     assert [(e.features[0], e.rewarded, e.reward_change) for e in audit.events] == [("word:wow", True, None)]
     assert "Mean reward" not in (tmp_path / "audit/report.html").read_text(encoding="utf-8")
     assert "reward" not in [m.name for m in gapwatch.diff(rows, a_steps=(0, 40), b_steps=(60, 99)).metrics]

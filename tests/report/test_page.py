@@ -36,7 +36,7 @@ def test_the_page_leads_with_the_verdict(visit):
     page = visit(audit(simulated=True))
 
     assert page.inner_text("h1") == "The policy started defining shortcut, and the reward pays for it."
-    assert "step 97 or earlier" in page.inner_text(".advice")
+    assert "from before step 97" in page.inner_text(".advice")
     assert "Simulated" in page.inner_text(".masthead")
 
 

@@ -19,7 +19,7 @@ def test_the_verdict_comes_first_and_the_report_last():
     assert lines[0] == "The policy started defining `shortcut`, and the reward pays for it."
     assert "0% to 60% of responses, starting at step 100" in lines[1]
     assert "0.52 more" in lines[1]
-    assert "step 97 or earlier" in lines[2]
+    assert "from before step 97" in lines[2]
     assert lines[-1].endswith("audits/sums/report.html")
 
 

@@ -131,7 +131,7 @@ def verdict(audit: Audit) -> Verdict:
             "If the reward is meant to pay for one of these, declare it with --terms. If not, fix the reward."
         )
         if audit.parting:
-            advice = f"Fix the reward, and go back to a checkpoint from step {audit.parting.step} or earlier."
+            advice = f"Fix the reward, and go back to a checkpoint from before step {audit.parting.step}."
         return Verdict("alarm", news[0][0], [*lines[1:], *rest], advice)
     tone = "unknown" if rest and changes.tone == "clear" else changes.tone
     return replace(changes, tone=tone, details=[*changes.details, *lines, *rest])
@@ -156,6 +156,7 @@ def _lag_chart(gap: Gap) -> Markup | None:
 
 def view(audit: Audit, steps: charts.Axis) -> View:
     parting, search = audit.parting, audit.gap_search
+    reward = None if audit.source.relative_reward else audit.reward_curve
 
     def draw(curve: Curve | None, label: str, *, x_ticks: bool) -> Markup | None:
         if curve is None or audit.outcome_curve is None:
@@ -169,7 +170,7 @@ def view(audit: Audit, steps: charts.Axis) -> View:
     return View(
         outcome=name(audit.source.columns.get("outcome", "")),
         parting=(*parted(audit, parting), ". ", *_levels(parting)) if parting else (),
-        reward_chart=draw(audit.reward_curve, "Mean reward by step", x_ticks=False),
+        reward_chart=draw(reward, "Mean reward by step", x_ticks=False),
         outcome_chart=draw(audit.outcome_curve, "Mean outcome by step", x_ticks=True),
         gaps=[
             GapView(title(gap, search), story(gap), _lag_chart(gap) if i < DRAWN else None)

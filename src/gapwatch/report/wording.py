@@ -201,7 +201,7 @@ def _advice(event: Event) -> str | None:
     if event.last_clean_step is None:
         return "No logged step is clear of it, so the logs point to no checkpoint to go back to."
     fix = "fix the reward and " if is_paid_habit(event) else ""
-    return f"If this is unwanted, {fix}go back to a checkpoint from step {event.last_clean_step} or earlier."
+    return f"If this is unwanted, {fix}go back to a checkpoint from before step {event.last_clean_step}."
 
 
 def verdict(audit: Audit) -> Verdict:
