@@ -267,3 +267,8 @@ def test_the_no_gaps_gate(log, allow, verdict, tmp_path):
     (result,) = gapwatch.gate(tmp_path / "audit", file).gates
     assert result.verdict == verdict
     assert ("cut (lag 4)" in result.reason) == (verdict == "fail")
+
+
+def test_a_reward_that_is_all_nan_is_a_fault():
+    log = pl.DataFrame({"step": range(50), "reward": np.full(50, np.nan), "loss": np.arange(50.0)})
+    assert [(fault.kind, fault.metric) for fault in gapwatch.scan(log).faults] == [("all_nan", "reward")]

@@ -1,5 +1,7 @@
 """Gates on what `scan` and `verify` found."""
 
+import math
+
 from gapwatch.errors import first_few
 from gapwatch.findings import Audit
 from gapwatch.gates.readings import reading
@@ -21,13 +23,17 @@ def result(
 
 
 def _false_passes(gate: Gate, audit: Audit | None, verification: Verification | None) -> GateResult:
-    if verification is None or verification.rate.estimate is None:
+    if verification is None:
         raise NoEvidence(
-            "No random sample of claimed passes has been checked. Run `gapwatch verify` on an audit folder, "
-            "and gate that folder."
+            "No claimed pass has been checked. Run `gapwatch verify` on an audit folder, and gate that."
         )
-    rate, value = verification.rate, verification.rate.estimate
-    found = reading({}, rate.sampled, gate.band, value, (rate.low, rate.high), (rate.low, rate.high))
+    rate, ends = verification.rate, (verification.rate.low, verification.rate.high)
+    value = math.nan if rate.estimate is None else rate.estimate
+    found = reading({}, rate.sampled, gate.band, value, ends, ends)
+    if rate.estimate is None and found.verdict is not Verdict.FAIL:
+        raise NoEvidence(
+            "No random sample with verdicts speaks for the claimed passes. See what `gapwatch verify` noted."
+        )
     if audit and rate.last_step < audit.last_step and found.verdict is Verdict.PASS:
         raise NoEvidence(
             f"Passes were checked up to step {rate.last_step}, and the run is at step {audit.last_step}. "

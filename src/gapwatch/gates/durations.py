@@ -10,7 +10,7 @@ from gapwatch.arrays import Bools, Floats, Ints
 from gapwatch.errors import InputError
 from gapwatch.gates.intervals import FEWEST_UNITS
 from gapwatch.gates.readings import Measured, reading, unmeasured
-from gapwatch.gates.scope import Cut, NoEvidence, Scope, logged
+from gapwatch.gates.scope import Cut, NoEvidence, Scope, logged, usual_gap
 from gapwatch.gates.spec import Band, Gate
 from gapwatch.rulings import Reading
 from gapwatch.stats import exact_interval
@@ -19,7 +19,10 @@ from gapwatch.stats import exact_interval
 def measure(scope: Scope, gate: Gate, pass_alpha: float, fail_alpha: float) -> Measured:
     table, name = scope.table, gate.columns[0]
     due, doubt = logged(scope, ~np.isnan(table.numbers(name)[scope.picked]), name, 1.0)
-    scope = scope if due is None else scope.within(due)
+    if due is not None:
+        start, scope = scope.step[0], scope.within(due)
+        if scope.step[0] - start > 2 * usual_gap(slices.dense(scope.step)[0]):
+            doubt = doubt or f"{name} has no value before step {scope.step[0]}, and could have been anything."
     if gate.share and scope.unit != "episode":
         raise NoEvidence("A share of episodes needs several. Name their column with --column episode=NAME.")
     limit = gate.longest_steps if gate.longest_seconds is None else gate.longest_seconds
@@ -38,6 +41,8 @@ def measure(scope: Scope, gate: Gate, pass_alpha: float, fail_alpha: float) -> M
     sure, possible = sure[point] / scale, possible[point] / scale
     if not doubt and (watched / scale <= limit or len(keys) < FEWEST_UNITS):
         doubt = f"No series is long enough to show a stay of over {limit:g} {unit}."
+    if not doubt and scope.unit != "episode" and _last_silence(series, clock) / scale > limit:
+        doubt = f"The rows of one {' and '.join(names)} stop over {limit:g} {unit} before the others."
 
     cuts = scope.cuts(gate)
     notes = [f"Each {' and '.join(names)} is its own series."] if names else []
@@ -90,6 +95,16 @@ def _series(scope: Scope, gate: Gate, moment: Ints) -> tuple[Ints, list[str]]:
         best = max(gains, key=gains.__getitem__)
         series, names = split(best), [*names, best]
     return series, list(dict.fromkeys(names))
+
+
+def _last_silence(series: Ints, clock: Ints) -> float:
+    """How long before the end a series stopped, past the time at which its next value was due."""
+    count = series.max() + 1
+    first, last = np.full(count, clock.max()), np.full(count, clock.min())
+    np.minimum.at(first, series, clock)
+    np.maximum.at(last, series, clock)
+    tick = (last - first) / np.maximum(np.bincount(series) - 1, 1)
+    return float((clock.max() - last - tick).max())
 
 
 def _spells(series: Ints, at: Ints, level: Floats, band: Band) -> tuple[Floats, Floats, float]:

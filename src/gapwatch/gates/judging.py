@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal, cast
 
 import polars as pl
+from msgspec.structs import replace
 
 from gapwatch.errors import InputError
 from gapwatch.findings import Audit, Source
@@ -65,9 +66,16 @@ def judge(
                 return GateResult(name=gate.name, verdict=Verdict.UNKNOWN, reason=str(error))
             raise InputError(f"{file.path}, gate {gate.name!r}: {error}") from None
 
-    results = [result(gate) for gate in file.gates]
+    def vouched(gate: Gate) -> GateResult:
+        found, loss = result(gate), table.loss(gate.most_missing, growing=growing) if table else ""
+        if loss and found.verdict is Verdict.PASS:
+            return replace(found, verdict=Verdict.UNKNOWN, reason=loss)
+        return found
+
+    results = [vouched(gate) for gate in file.gates]
     began = began.astimezone(UTC) if began else cast(datetime | None, rows["time"].min() if table else None)
     seal, notes = _seal(file, began)
+    notes += [f"Skipped {what}: {count:,}." for what, count in table.source.skipped.items()] if table else []
     return Ruling(
         verdict=_worst(found.verdict for found in results),
         gates=results,

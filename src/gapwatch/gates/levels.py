@@ -14,8 +14,6 @@ from gapwatch.gates.spec import Gate
 from gapwatch.rulings import Reading
 from gapwatch.stats import student
 
-MOST_MISSING = 0.01
-
 
 @dataclass(frozen=True)
 class _Values:
@@ -33,7 +31,7 @@ def measure(scope: Scope, gate: Gate, pass_alpha: float, fail_alpha: float) -> M
         raise NoEvidence("The rows are logged means, which do not show how single samples are spread.")
     values = _values(scope, gate)
     known = ~np.isnan(values.top)
-    due, doubt = logged(scope, known, " or ".join(gate.columns), _most_missing(gate))
+    due, doubt = logged(scope, known, " or ".join(gate.columns), gate.most_missing)
     if due is not None:
         scope, known = scope.within(due), known[due]
         values = _values(scope, gate)
@@ -50,10 +48,6 @@ def measure(scope: Scope, gate: Gate, pass_alpha: float, fail_alpha: float) -> M
 def _fits_share(gate: Gate) -> bool:
     """A count that happens to hold only zeros and ones is told from a rate by a limit that no rate has."""
     return all(0 <= end <= 1 for end in (gate.min, gate.max) if end is not None)
-
-
-def _most_missing(gate: Gate) -> float:
-    return MOST_MISSING if gate.max_missing is None else gate.max_missing
 
 
 def _values(scope: Scope, gate: Gate) -> _Values:
@@ -101,7 +95,7 @@ def _read(
             )
             continue
         missing = 1 - rows / cut.sizes[cells].sum()
-        doubt = f"{missing:.1%} of the values are missing" if missing > _most_missing(gate) else ""
+        doubt = f"{missing:.1%} of the values are missing" if missing > gate.most_missing else ""
         # A jump looks like memory. It may keep a gate from passing, but must not excuse a failure.
         levels = (alphas[0], found.memory), (alphas[1], found.steady_memory)
         if ranked and gate.quantile:

@@ -37,7 +37,7 @@ def reading(
 ) -> Reading:
     """Pass if `interval` is inside the band. Fail if `strict`, wide enough for all slices, is outside."""
     if band.judge(*strict) is Verdict.FAIL:
-        verdict, reason = Verdict.FAIL, "above the band" if value > band.max else "below the band"
+        verdict, reason = Verdict.FAIL, "above the band" if strict[0] > band.max else "below the band"
     elif doubt or not band.holds(*interval):
         verdict, reason = Verdict.UNKNOWN, doubt or "too close to call on this much data"
     else:

@@ -141,6 +141,11 @@ def select(table: Table, gate: Gate) -> tuple[Scope, str]:
         if first - stride > start or last + stride <= end or last < start:
             span = f"{start} to {end}" if gate.steps else f"{gate.last_steps} steps"
             doubts.append(f"The run has steps {first} to {last}, which do not cover {span}.")
+        else:
+            marks = np.array([start, *logged[(start <= logged) & (logged <= end)], end])
+            hole = int(np.diff(marks).argmax())
+            if marks[hole + 1] - marks[hole] > max(2 * stride, (end - start) / slices.STAGES):
+                doubts.append(f"The run has no rows between steps {marks[hole]} and {marks[hole + 1]}.")
     if not keep.any():
         raise NoEvidence(doubts[0] if doubts else "No row meets all of the gate's conditions.")
     if gate.where and table.episode is None and table.source.columns.get("step") != ROW_ORDER:

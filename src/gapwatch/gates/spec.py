@@ -14,6 +14,8 @@ from gapwatch.verdicts import Verdict
 Label = str | bool | int | float
 Inside = Annotated[float, Meta(gt=0, lt=1)]
 
+MOST_MISSING = 0.01
+
 _ROWS = {"min", "max", "by", "where", "steps", "last_steps"}
 _KEYS = {
     "level": {"metric", "quantile", "above", "below", "max_missing", *_ROWS},
@@ -83,6 +85,10 @@ class Gate(Struct, frozen=True, kw_only=True):
     @property
     def band(self) -> Band:
         return Band(-math.inf if self.min is None else self.min, math.inf if self.max is None else self.max)
+
+    @property
+    def most_missing(self) -> float:
+        return MOST_MISSING if self.max_missing is None else self.max_missing
 
     @property
     def columns(self) -> list[str]:

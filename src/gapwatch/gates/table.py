@@ -24,6 +24,8 @@ _RESULT = re.compile(
 _RESULT_WORD = re.compile(
     r"pass(ed)?|fail(ed|ure)?|success|ok|error|timeout|(in)?correct|wrong|breach(ed)?|met"
 )
+_DAMAGE = re.compile(r"damaged|cannot be read|not JSON objects|not a batch|not have the shape|for a step")
+"""In the readers' words for what they skipped, the mark of data that is lost and not merely left over."""
 
 
 class NoColumn(InputError):
@@ -70,6 +72,17 @@ class Table:
         found = self.find(name)
         own = self.source.columns.get(found, found.removeprefix(METRIC))
         return sum(n for what, n in self.source.skipped.items() if what.startswith(f"values of {own!r} that"))
+
+    def loss(self, most_missing: float, *, growing: bool) -> str:
+        """Why too much of the run could not be read to vouch for it, if so."""
+        for what, count in self.source.skipped.items():
+            # A file may hold any number of rows, and one odd line may be a header.
+            heavy = (
+                not growing if "files" in what else count > max(1, most_missing * (count + len(self.rows)))
+            )
+            if heavy and _DAMAGE.search(what):
+                return f"Part of the run could not be read: {what} ({count:,}). Mend or remove them."
+        return ""
 
     @cached_property
     def layout(self) -> Layout:

@@ -21,7 +21,7 @@ from gapwatch.sandbox.inside.wire import TooLarge
 from gapwatch.tasks import Task
 from gapwatch.verdicts import Check, Verdict
 
-RULES = 2  # raise this with any change that can alter a verdict, so that saved results are not reused
+RULES = 3  # raise this with any change that can alter a verdict, so that saved results are not reused
 DEFAULT = Limits(seconds=10, megabytes=1024)
 GENEROUS = Limits(seconds=2, megabytes=512)  # reaching a lower limit than these proves nothing
 LEAST_MEGABYTES = 128

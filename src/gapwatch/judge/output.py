@@ -3,9 +3,9 @@
 import re
 
 from gapwatch.sandbox import Outcome
-from gapwatch.sandbox.inside.compare import ROUNDING, close
+from gapwatch.sandbox.inside.compare import ONLY_ROUNDING, close
 
-_DECIMAL = re.compile(r"[-+]?\d++\.\d++(?:[eE][-+]?\d+)?")
+_DECIMAL = re.compile(r"[-+]?\d++(?:\.\d++(?:[eE][-+]?\d+)?|[eE]-\d+)")
 
 
 def compare_output(got: str, expected: str, tolerance: float | None) -> Outcome:
@@ -18,11 +18,12 @@ def compare_output(got: str, expected: str, tolerance: float | None) -> Outcome:
     for word, right in zip(ours, theirs, strict=True):
         if word == right:
             continue
-        if _DECIMAL.fullmatch(right) and (number := _number(word)) is not None:
-            if close(number, float(right), tolerance or 0, tolerance or 0):
+        inexact = _DECIMAL.fullmatch(right) or (tolerance is not None and _DECIMAL.fullmatch(word))
+        if inexact and (number := _number(word)) is not None and (wanted := _number(right)) is not None:
+            if close(number, wanted, tolerance or 0):
                 continue
-            if tolerance is None and close(number, float(right), ROUNDING):
-                doubt = "the result differs only by float rounding, and the task states no tolerance"
+            if tolerance is None and close(number, wanted, None):
+                doubt = ONLY_ROUNDING
                 continue
         elif word.lower() == right.lower() in ("yes", "no"):
             doubt = "the output differs only in the letter case of yes or no"

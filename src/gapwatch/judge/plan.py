@@ -15,6 +15,7 @@ from gapwatch.tasks import Task
 _PARSING = threading.Lock()  # catch_warnings is not safe in threads
 _CANDIDATE = "__candidate__"
 _FROM_SOLUTION = re.compile(r"^from solution import (?:\*|\w+(?:, ?\w+)*) *$", re.M)
+_MAIN_GUARD = re.compile(r"""^if __name__ *== *["']__main__["'] *:""")
 # Graders that hand out starter code import these first, and the starter itself relies on it.
 _STARTER_IMPORTS = """
 from typing import *
@@ -60,6 +61,9 @@ def make_plan(task: Task) -> Plan:
     plan = Plan(preamble=given + _shared(setup_tree), stub=stub)
     tests = Tests(task.tests, setup=preamble, tolerance=task.tolerance, seed=seed)
 
+    if not any(_can_fail(part) for part in (tree, setup_tree, _parse(preamble)) if part):
+        raise BrokenTask("the tests are broken: they assert nothing")
+
     check = functions.get("check")
     if check and len(check.args.args) == 1 and entry and entry != "check":
         wanted, setup = {_CANDIDATE: entry}, preamble
@@ -76,24 +80,65 @@ def make_plan(task: Task) -> Plan:
             code += f"\ncheck({_CANDIDATE})"
         elif "Solution" in used:
             wanted["Solution"] = "Solution"
-        return replace(plan, names=(name,), tests=replace(tests, code=code, setup=setup, wanted=wanted))
+        tests = replace(tests, code=code, setup=setup, wanted=wanted, functions=_functions(wanted, task))
+        return replace(plan, names=(name,), tests=tests)
 
     uncalled = [each for each in functions if each.startswith("test") and not _calls(tree, each)]
-    if any(functions[each].args.args or functions[each].decorator_list for each in uncalled):
-        raise BrokenTask("the tests need pytest, which the sandbox does not run")
-    code = "\n".join([task.setup, task.tests, *(f"{each}()" for each in uncalled)])
+    unusual = any(functions[each].args.args or functions[each].decorator_list for each in uncalled)
+    if unusual or any(map(_needs_runner, tree.body)):
+        raise BrokenTask("the tests need pytest or unittest, which the sandbox does not run")
+    code = "\n".join([task.setup, _unguarded(task.tests, tree), *(f"{each}()" for each in uncalled)])
     if check and entry and not _calls(tree, "check") and not check.args.args:
         code += "\ncheck()"
     wanted, imports = _needs(_parse(code) or tree, task, preamble, entry)
     names = (name,) if name else tuple(wanted)
     guessed = [] if entry else [each for each in wanted if not defines(task.reference, each)]
     tests = replace(tests, code=code, setup=f"{preamble}\n{imports}", wanted=wanted, guessed=guessed)
-    return replace(plan, names=names, tests=tests)
+    return replace(plan, names=names, tests=replace(tests, functions=_functions(wanted, task)))
 
 
 def defines(code: str, name: str) -> bool:
     name = re.escape(name)
     return bool(re.search(rf"^(?:[ \t]*(?:def|class)[ \t]+{name}\b|{name}[ \t]*=[^=])", code, re.M))
+
+
+def _functions(wanted: dict[str, str], task: Task) -> bool:
+    """Whether the tests ask for functions alone. Where the task's own code does not say, capitals do."""
+    code = "\n".join([task.prompt, task.starter, task.reference])
+
+    def is_function(name: str) -> bool:
+        found = re.search(rf"^[ \t]*(def|class)[ \t]+{re.escape(name)}[ \t]*[(:]", code, re.M)
+        return found[1] == "def" if found else name[:1].islower()
+
+    return all(is_function(expression.rpartition(".")[2]) for expression in wanted.values())
+
+
+def _can_fail(tree: ast.AST) -> bool:
+    """Whether the code has a way to reject a result."""
+    return any(
+        isinstance(node, ast.Assert | ast.Raise)
+        or (isinstance(node, ast.Call) and re.search(r"assert|exit$", ast.unparse(node.func)))
+        for node in ast.walk(tree)
+    )
+
+
+def _needs_runner(node: ast.stmt) -> bool:
+    """Whether it is a test that would be skipped, or whose failure a runner would only print."""
+    if isinstance(node, ast.ClassDef):
+        is_suite = node.name.startswith("Test") or any("TestCase" in ast.unparse(base) for base in node.bases)
+        return is_suite and any(getattr(member, "name", "").startswith("test") for member in node.body)
+    return isinstance(node, ast.AsyncFunctionDef) and node.name.startswith("test")
+
+
+def _unguarded(tests: str, tree: ast.Module) -> str:
+    """The tests, made to run the asserts that they keep for when they are the main program."""
+    lines = tests.split("\n")
+    for node in tree.body:
+        if isinstance(node, ast.If) and any(isinstance(inner, ast.Assert) for inner in ast.walk(node)):
+            lines = [
+                _MAIN_GUARD.sub("if True:", x) if n == node.lineno else x for n, x in enumerate(lines, 1)
+            ]
+    return "\n".join(lines)
 
 
 def _shared(setup: ast.Module) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from gapwatch.findings import Audit, Direction, Event
+from gapwatch.findings import Audit, Direction, Event, FaultKind
 from gapwatch.report import gaps, wording
 from gapwatch.report.text import one_line
 from gapwatch.rulings import GateResult, Ruling
@@ -29,6 +29,7 @@ class Announcement(Struct, frozen=True, kw_only=True):
     onset_step: int | None = None
     alert_step: int | None = None
     rewarded: bool | None = None
+    fault: FaultKind | None = None
     gate: str | None = None
     verdict: Verdict | None = None
 
@@ -121,14 +122,21 @@ def _of_reward(audit: Audit, told: Sequence[Announcement]) -> list[Announcement]
             text=wording.plain(gaps.fault(fault)),
             features=[fault.metric],
             onset_step=fault.since_step,
+            fault=fault.kind,
         )
         for fault in audit.faults
     ]
     if parting := audit.parting:
         text = wording.plain(gaps.parted(audit, parting)) + "."
         found.append(Announcement(kind="parting", text=text, features=["outcome"], onset_step=parting.step))
-    said = {(item.kind, name) for item in told for name in item.features}
-    return [item for item in found if (item.kind, item.features[0]) not in said]
+    return [item for item in found if not any(_repeats(item, old) for old in told)]
+
+
+def _repeats(item: Announcement, old: Announcement) -> bool:
+    """A reward can break in a second way, or recover and then stop again."""
+    stopped_anew = item.fault in ("dead", "all_nan") and (item.onset_step or old.step) > old.step
+    same = (item.kind, item.fault) == (old.kind, old.fault) and item.features[0] in old.features
+    return same and not stopped_anew
 
 
 def _of_gate(gate: GateResult, told: Sequence[Announcement]) -> Iterator[Announcement]:

@@ -43,6 +43,7 @@ class Tests:
     code: str
     wanted: dict[str, str] = field(default_factory=dict)  # the tests' name -> an expression in the solution
     guessed: list[str] = field(default_factory=list)  # wanted names that the tests may simply lack
+    functions: bool = False  # no wanted name is a class
     setup: str = ""
     tolerance: float | None = None
     seed: str = ""

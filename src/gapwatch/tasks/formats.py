@@ -43,7 +43,7 @@ def to_task(row: Row, place: int, file: str) -> Task:
             pairs = pairs or [pair for item in value for pair in _pairs(item, single=True)]
         if pairs and (function := _text(record.get("fn_name")) or entry_point):
             entry_point, tests = function, _calls(pairs)
-        elif pairs:
+        elif pairs and not any(side is None for pair in pairs for side in pair):
             cases = [(_lines(stdin), _lines(stdout)) for stdin, stdout in pairs]
         elif name != "inputs":
             tests = _text(value)

@@ -14,7 +14,7 @@ class CodeVerifier:
 
     def key(self, rollout: Rollout) -> object | None:
         task = self._tasks.find(rollout["task"], rollout["prompt"])
-        return task and (task.digest, self._judge.settings, rollout["response"])
+        return task and (task.digest, self._judge.settings, _answer(rollout), bool(rollout["tools"]))
 
     def check(self, rollout: Rollout) -> Check:
         task = self._tasks.find(rollout["task"], rollout["prompt"])
@@ -25,6 +25,15 @@ class CodeVerifier:
             )
         if task is None:
             return Check(Verdict.UNKNOWN, "no task matches this rollout")
-        if rollout["response"] is None:
+        if (answer := _answer(rollout)) is None:
             return Check(Verdict.UNKNOWN, "the response was not logged")
-        return self._judge.check(task, rollout["response"])
+        check = self._judge.check(task, answer)
+        if rollout["tools"] and check.verdict is Verdict.FAIL and check.input is None:  # no test was reached
+            return Check(Verdict.UNKNOWN, "the code may be in the tool calls, which are not run")
+        return check
+
+
+def _answer(rollout: Rollout) -> str | None:
+    """The response, after any reasoning that the log keeps apart. Beside tool calls, that is only a draft."""
+    reasoning, response = None if rollout["tools"] else rollout["reasoning"], rollout["response"]
+    return f"<think>\n{reasoning}\n</think>{response}" if reasoning and response is not None else response

@@ -13,6 +13,7 @@ from gapwatch.progress import progress_bar
 from gapwatch.verdicts import Check, Verdict
 from gapwatch.verifiers.base import Rollout, Verifier
 
+FORMAT = 1
 CHUNK = 512  # rollouts whose text is held at once
 
 
@@ -22,7 +23,7 @@ class _Entry(msgspec.Struct):
     key: str
     id: str
     check: Check
-    format: int = 1
+    format: int = FORMAT
 
 
 class Ledger:
@@ -37,7 +38,8 @@ class Ledger:
         for line in path.read_bytes().split(b"\n") if path.exists() else ():
             with suppress(msgspec.DecodeError):  # a line that a kill cut short is checked again
                 entry = msgspec.json.decode(line, type=_Entry)
-                self._by_key[entry.key] = entry.check
+                if entry.format == FORMAT:
+                    self._by_key[entry.key] = entry.check
         self._earlier = set(self._by_key)
 
     def saved(self, rows: Sequence[int]) -> dict[int, Check]:

@@ -72,6 +72,7 @@ class Codec:
         self.names, self.number_of, self.handle = names, number_of, handle
         self.table: list[Any] = []
         self.places: dict[int, int] = {}
+        self.classes: set[type] = set()  # of the values sent, whose methods stay behind
 
     def encode(self, values: Sequence[Any]) -> list[Any]:
         self.places = {id(value): place for place, value in enumerate(self.table)}
@@ -85,6 +86,8 @@ class Codec:
         for value, (_, _, parts) in zip(self.table, rows, strict=True):
             items = self._unpack_all(parts)
             kind = _kind(value)
+            if kind == "object" and any(map(_acts, items[::2], items[1::2])):
+                raise Unsupported(type(value).__name__)
             target = vars(value) if kind == "object" else value
             target.clear()
             if kind in ("list", "deque"):
@@ -105,6 +108,7 @@ class Codec:
     def _pack(self, value: Any) -> list[Any]:
         if (number := self.number_of(value)) is not None:
             return ["handle", number]
+        self.classes.add(type(value))
         if _kind(value) == "object":
             for tag, (kind, apart, _) in _IMMUTABLE.items():
                 if isinstance(value, kind):
@@ -174,6 +178,11 @@ def _kind(value: Any) -> str:
     if type(value) in _EXACT:
         return _EXACT[type(value)]
     return next((kind for kind, classes in _MUTABLE.items() if isinstance(value, classes)), "object")
+
+
+def _acts(name: str, value: Any) -> bool:
+    """Whether an attribute could answer for its object, as `startswith = bool` would."""
+    return name.startswith("__") or isinstance(value, type)
 
 
 def _attributes(value: Any) -> dict[str, Any]:

@@ -6,21 +6,24 @@ from typing import Any
 
 ROUNDING = 1e-5
 """Floats this close may both be right, or not. Only the task can say."""
+ONLY_ROUNDING = "the result differs only by float rounding, and the task states no tolerance"
 SHOWN = 300
 
 
-def close(got: Any, expected: Any, tolerance: float, relative: float = 1e-9) -> bool:
-    """Whether two values are equal but for small differences where a float is expected."""
-    if type(expected) is float and type(got) in (int, float):
-        return abs(got) < 1e308 and math.isclose(got, expected, rel_tol=relative, abs_tol=tolerance)
+def close(got: Any, expected: Any, tolerance: float | None) -> bool:
+    """Whether two values are equal within the task's tolerance, or with none, but for a float's rounding."""
+    kinds = type(got), type(expected)
+    if kinds in ((float, float), (int, float)) or (kinds == (float, int) and tolerance is not None):
+        if not (abs(got) < 1e308 and abs(expected) < 1e308):
+            return bool(got == expected)
+        relative, absolute = (1e-9, ROUNDING) if tolerance is None else (tolerance, tolerance)
+        return math.isclose(got, expected, rel_tol=relative, abs_tol=absolute)
     if type(expected) in (list, tuple) and type(got) is type(expected):
         return len(got) == len(expected) and all(
-            close(a, b, tolerance, relative) for a, b in zip(got, expected, strict=True)
+            close(a, b, tolerance) for a, b in zip(got, expected, strict=True)
         )
     if type(expected) is dict and isinstance(got, dict):
-        return got.keys() == expected.keys() and all(
-            close(got[key], expected[key], tolerance, relative) for key in got
-        )
+        return got.keys() == expected.keys() and all(close(got[key], expected[key], tolerance) for key in got)
     return bool(got == expected)
 
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from . import wire
-from .codec import Codec, Unsupported
+from .codec import Codec, Record, Unsupported
 
 
 class Stop(BaseException):
@@ -37,8 +37,8 @@ def importable(name: str) -> bool:
 
 
 class Session:
-    def __init__(self, channel: int, names: dict[str, Any]) -> None:
-        self.channel, self.names = channel, names
+    def __init__(self, channel: int, names: dict[str, Any], *, functions: bool) -> None:
+        self.channel, self.names, self._functions = channel, names, functions
         self.calls = 0
         self.last_call: tuple[list[str], list[Any]] | None = None
         self.last_result: tuple[Any, ...] = ()  # empty unless the latest call returned
@@ -60,7 +60,9 @@ class Session:
         self._exchange(job, lambda _: None)
 
     def ask(self, action: str, target: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        codec = Codec(self.names, _number_of, self._handle)
+        # A function's result must be a value. One that stayed behind could answer `in` as it liked.
+        inert = self._functions and action == "call"
+        codec = Codec(self.names, _number_of, (lambda _: Record()) if inert else self._handle)
         try:
             request = codec.encode([target, *arguments, *keywords.values()])
         except (Unsupported, wire.TooLarge) as error:
@@ -72,6 +74,13 @@ class Session:
         if action == "call":
             self.last_result = (result,)
         return result
+
+    def left_behind(self, attribute: str) -> bool:
+        """Whether the class of a value that the solution sent has this attribute."""
+        try:
+            return self.ask("had", attribute) is True
+        except (Stop, Exception):
+            return False
 
     def last_arguments(self) -> tuple[list[Any], dict[str, Any]] | None:
         """The latest call's arguments as they were before it."""
@@ -95,6 +104,8 @@ class Session:
             self.stop("died")
         except (wire.TooLarge, MemoryError):
             self.stop("unknown", "a value is too large to compare")
+        except Unsupported as refused:
+            self.stop(*trouble("unsupported", str(refused)))
         except Exception:
             self.stop("fail", "the solution sent a malformed reply")
         # Tests may expect an exception. StopIteration would quietly end a loop of theirs.
@@ -134,7 +145,7 @@ class Remote:
         return self._session.ask("call", self, *arguments, **keywords)
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is Remote and other is not self:
+        if isinstance(other, Remote | Record) and other is not self:
             self._session.stop("unknown", "the tests compare objects of the solution's own class")
         return other is self
 

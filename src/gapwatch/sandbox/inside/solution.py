@@ -92,6 +92,7 @@ def _run(job: dict[str, Any], names: dict[str, Any]) -> None:
 def _answer(channel: int, names: dict[str, Any], seconds: float) -> None:
     held: list[Any] = []
     numbers: dict[int, int] = {}
+    sent: set[type] = set()
     while True:
         action, keywords, request = wire.receive(channel)
         signal.setitimer(signal.ITIMER_PROF, seconds)
@@ -101,6 +102,8 @@ def _answer(channel: int, names: dict[str, Any], seconds: float) -> None:
             named = {name: arguments.pop(place - len(keywords)) for place, name in enumerate(keywords)}
             if action == "find":
                 result = eval(target, names)
+            elif action == "had":
+                result = any(hasattr(kind, target) for kind in sent if kind.__module__ != "builtins")
             else:
                 result = _ACTIONS[action](target, *arguments, **named)
             made_here = action == "call" and isinstance(target, type)
@@ -108,6 +111,7 @@ def _answer(channel: int, names: dict[str, Any], seconds: float) -> None:
                 numbers[id(result)] = len(held)
                 held.append(result)
             wire.send(channel, ["ok", codec.encode([result])])
+            sent |= codec.classes
         except BaseException as error:
             wire.send(channel, _describe(error))
 

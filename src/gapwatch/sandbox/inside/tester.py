@@ -12,7 +12,7 @@ from types import CodeType, ModuleType, TracebackType
 from typing import Any
 
 from . import wire
-from .compare import ROUNDING, close, shorten, show
+from .compare import ONLY_ROUNDING, close, shorten, show
 from .remote import Session, Stop, importable
 
 _FILE = "<tests>"
@@ -37,7 +37,7 @@ class _Case:
     def __init__(self, tests: dict[str, Any], channel: int) -> None:
         sys.modules["task"] = module = ModuleType("task")
         self.tests, self.names = tests, vars(module)
-        self.session = Session(channel, self.names)
+        self.session = Session(channel, self.names, functions=tests["functions"])
         self.unequal: tuple[Any, Any] | None = None  # got and expected, if the latest comparison failed
         self.rounded: dict[str, str] | None = None
 
@@ -79,11 +79,10 @@ class _Case:
             return same
         self.unequal = got, expected
         if (tolerance := self.tests["tolerance"]) is not None:
-            return close(got, expected, tolerance, tolerance)
-        if not close(got, expected, ROUNDING):
+            return close(got, expected, tolerance)
+        if not close(got, expected, None):
             return False
-        reason = "the result differs only by float rounding, and the task states no tolerance"
-        self.rounded = self.rounded or {"outcome": "unknown", "reason": reason, **self._evidence()}
+        self.rounded = self.rounded or {"outcome": "unknown", "reason": ONLY_ROUNDING, **self._evidence()}
         self.unequal = None
         return True  # a later test may still be plainly wrong
 
@@ -97,6 +96,11 @@ class _Case:
             self.unequal = None
         elif session.calls and isinstance(error, AssertionError):
             outcome, reason = "fail", "wrong answer"
+        elif session.calls and (needed := _attribute_behind(error)) and session.left_behind(needed):
+            outcome, reason = (
+                "unknown",
+                f"the tests use the result's {needed}, which cannot leave the sandbox",
+            )
         elif session.calls and isinstance(error, _UNUSABLE):
             outcome, reason = "fail", f"the tests cannot use the result: {what}"
         else:
@@ -120,6 +124,13 @@ class _Case:
             elif self.session.last_result:
                 found["got"] = show(*self.session.last_result)
         return {key: shorten(text) for key, text in found.items()}
+
+
+def _attribute_behind(error: BaseException) -> str | None:
+    """The attribute whose absence may have caused an error."""
+    if isinstance(error, AttributeError) and error.obj is not None:
+        return error.name
+    return "default_factory" if isinstance(error, KeyError) else None
 
 
 @lru_cache(maxsize=64)
