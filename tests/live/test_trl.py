@@ -15,6 +15,17 @@ pytestmark = pytest.mark.skipif(
 WORDS = ["<pad>", "<eos>", "held", "out", *"abcdefgh"]
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, torch's threads spend far longer waiting for each other than this model takes."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def make_trainer(folder, method="GRPO", **settings):
     """A trainer, and a list that gains (step, prompt, completion, total) for each training rollout."""
     import trl
