@@ -63,7 +63,7 @@ def test_any_reply_gives_a_value_the_solutions_own_error_or_an_outcome():
         with ours, theirs:
             theirs.sendall(reply(rng))
             theirs.shutdown(socket.SHUT_WR)
-            session = Session(ours.fileno(), {"__name__": "task"})
+            session = Session(ours.fileno(), {"__name__": "task"}, functions=rng.random() < 0.5)
             try:
                 session.ask("call", 1, [1, 2])
                 seen["value"] += 1
