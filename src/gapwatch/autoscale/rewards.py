@@ -20,7 +20,7 @@ COMMANDER = {
     "guardrail": 0.9,
     "margin": 0.8,
     "cost": 0.45,
-    "thrash": 0.3,
+    "thrash": 0.44,
     "waste": 0.15,
     "foresight": 0.1,
     "floor": 0.05,

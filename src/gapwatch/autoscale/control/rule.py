@@ -64,7 +64,7 @@ class Rule:
     def command(
         self, picture: Picture, forecast_D4: Floats, previous: Orders | None, pool_factor: float = 1.0
     ) -> Orders:
-        """`pool_factor` scales the rule's own idea of how large the pool needs to be."""
+        """`pool_factor` scales the pool that a spike is thought to need. In calm it moves no node."""
         knobs, cluster = self.knobs, self.fleet.cluster
         demand_D = picture.demand_D + 1e-9
         lift_D = np.fmax.reduce(forecast_D4[:, :3], axis=1) / np.maximum(picture.rate_D, 1e-9)
@@ -116,7 +116,7 @@ class Rule:
             lasting_D = np.min(np.array(self._demands), axis=0)
             if lasting_D.sum() > LASTING_RISE * usual_D.sum():
                 np.maximum(usual_D, lasting_D, out=usual_D)
-        need = factor * max(float(usual_D @ self._cover_D), later * (1 + knobs.buy_headroom))
+        need = max(float(usual_D @ self._cover_D), factor * later * (1 + knobs.buy_headroom))
         if self._pools and not revealed:
             # Orders cannot be taken back, and those beyond what can boot at once come no sooner.
             nodes = self.fleet.cluster.nodes

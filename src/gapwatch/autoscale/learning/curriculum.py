@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from dataclasses import replace as changed
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,7 @@ from gapwatch.autoscale.learning.checkpoint import About, Checkpoint, load
 from gapwatch.autoscale.learning.envs import Setting
 from gapwatch.autoscale.learning.plan import Plan, Stage
 from gapwatch.autoscale.learning.trials import Rows, forecast_trial, trial
+from gapwatch.autoscale.learning.validation import Validation, keep
 from gapwatch.autoscale.learning.workshop import STAGES, Progress, Workshop, digest
 from gapwatch.autoscale.sim.logs import TERMS
 from gapwatch.autoscale.sim.scenarios import history
@@ -46,11 +47,6 @@ class StageResult(Struct, frozen=True, kw_only=True):
     notes: list[str]
     checkpoint: str
     report: str
-
-
-class _Validation(NamedTuple):
-    reward: float
-    breaches: int
 
 
 def _shown(items: Iterable[Item], total: int, unit: str) -> Iterator[Item]:
@@ -150,7 +146,7 @@ class Curriculum:
     def _learn(
         self, name: str, level: str, updates: int, progress: Progress, before: Checkpoint
     ) -> Checkpoint:
-        """Train one level with the other frozen, and undo it if it earns less or breaches more."""
+        """Train one level with the other frozen, and keep as much of that as validation bears out."""
         # The draft carries its own place, so a kill can never leave weights and count apart.
         mark = digest(progress.inputs, level)
         draft = self.workshop.path(name, f"draft-{level}-{mark[:16]}.safetensors")
@@ -176,15 +172,9 @@ class Curriculum:
                 updates,
                 gain,
             )
-        after = changed(before, weights=after.weights)
-        old, new = (self._validate(name, checkpoint) for checkpoint in (before, after))
-        better = new.reward >= old.reward and new.breaches <= old.breaches
-        progress.notes.append(
-            f"On validation episodes, training the {level} took the mean reward from {old.reward:.4f} to "
-            f"{new.reward:.4f}, and breach ticks from {old.breaches} to {new.breaches}"
-            + ("." if better else ", so it was undone.")
-        )
-        return after if better else before
+        kept, note = keep(level, before, after.weights[level], partial(self._validate, name))
+        progress.notes.append(note)
+        return kept
 
     def _level(self, name: str) -> ppo.Level:
         """With the plan's simulators, and a batch that divides what they collect."""
@@ -193,13 +183,14 @@ class Curriculum:
         batch = next(size for size in range(level.batch, 0, -1) if collected % size == 0)
         return changed(level, simulators=self.plan.simulators, batch=batch)
 
-    def _validate(self, name: str, checkpoint: Checkpoint) -> _Validation:
+    def _validate(self, name: str, checkpoint: Checkpoint) -> Validation:
         episodes = self.plan.validation_episodes
         setting = changed(self._setting(name, checkpoint, held_out=False), forecast_noise=(0, 0))
         played = list(_shown(trial(setting, episodes, workers=self.workers), episodes, "validation episodes"))
-        return _Validation(
+        return Validation(
             float(np.mean([rows.rewarded["reward"].to_numpy().mean() for rows in played])),
             sum(int((~rows.gated["met_slo"]).sum()) for rows in played),
+            -sum(float(rows.rewarded["thrash_term"].to_numpy().sum()) for rows in played),
         )
 
     def _judge(self, name: str, checkpoint: Checkpoint, progress: Progress, reused: bool) -> StageResult:
