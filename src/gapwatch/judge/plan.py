@@ -132,13 +132,13 @@ def _needs_runner(node: ast.stmt) -> bool:
 
 def _unguarded(tests: str, tree: ast.Module) -> str:
     """The tests, made to run the asserts that they keep for when they are the main program."""
-    lines = tests.split("\n")
-    for node in tree.body:
-        if isinstance(node, ast.If) and any(isinstance(inner, ast.Assert) for inner in ast.walk(node)):
-            lines = [
-                _MAIN_GUARD.sub("if True:", x) if n == node.lineno else x for n, x in enumerate(lines, 1)
-            ]
-    return "\n".join(lines)
+    asserting = {
+        node.lineno
+        for node in tree.body
+        if isinstance(node, ast.If) and any(isinstance(inner, ast.Assert) for inner in ast.walk(node))
+    }
+    lines = enumerate(tests.split("\n"), 1)
+    return "\n".join(_MAIN_GUARD.sub("if True:", line) if n in asserting else line for n, line in lines)
 
 
 def _shared(setup: ast.Module) -> str:

@@ -1,6 +1,8 @@
 """Numbers, steps, times and labels out of columns of any type."""
 
+import re
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -237,3 +239,9 @@ def ids(column: pl.Series) -> pl.Series:
     return (
         text if text.str.contains(r"^-?\d+\.(\d\d|[1-9])").any() else text.str.replace(r"^(-?\d+)\.0$", "$1")
     )
+
+
+def refuse_rounded(id_: str, path: Path) -> None:
+    """For files that are joined to a run by id, where such an id would match nothing."""
+    if re.match(ROUNDED, id_):
+        raise InputError(f"{path}: a spreadsheet has rounded ids, as in {id_}. {ROUNDED_REMEDY}")

@@ -6,7 +6,6 @@ lookup    find a task by its id or its statement
 """
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -55,10 +54,7 @@ def read_tasks(path: str | os.PathLike[str]) -> TaskSet:
     if NOT_UTF8 in source.notes:  # a test with a spoiled character would fail sound solutions
         raise InputError(f"{file}: {NOT_UTF8}")
     for task in tasks:
-        if re.match(values.ROUNDED, task.id):
-            raise InputError(
-                f"{file}: a spreadsheet has rounded ids, as in {task.id}. {values.ROUNDED_REMEDY}"
-            )
+        values.refuse_rounded(task.id, file)
     if not tasks:
         raise InputError(f"{file}: there are no tasks in it. Give a file with one task a row.")
     if not any(task.tests or task.cases for task in tasks):

@@ -1,6 +1,5 @@
 """A queue for people to label, and the labels read back."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -107,8 +106,7 @@ class LabelVerifier:
                     f"{path}: a row has the label {label!r} and no id. Fill it in, or delete it."
                 )
             return
-        if re.match(values.ROUNDED, id_):
-            raise InputError(f"{path}: a spreadsheet has rounded ids, as in {id_}. {values.ROUNDED_REMEDY}")
+        values.refuse_rounded(id_, path)
         if verdict is None:
             raise InputError(
                 f"{path}: {id_} has the label {label!r}. Write pass, fail or unknown, or leave it empty."

@@ -15,13 +15,8 @@ from gapwatch.autoscale.kube.settings import Settings
 from gapwatch.autoscale.plant import Pulse, Telemetry
 
 _SIZES: dict[str, By] = {"cpu_request": "workload"}
-_PODS: dict[str, By] = {
-    "replicas": "workload",
-    "pending": "workload",
-    "nodes": "nothing",
-    "age": "nothing",
-    "newest": "nothing",
-}
+_PODS: dict[str, By] = {"replicas": "workload", "pending": "workload", "nodes": "nothing", "age": "nothing"}
+_NEWEST: dict[str, By] = {"newest": "nothing"}
 _TRAFFIC: dict[str, By] = {
     "requests": "workload",
     "latency": "workload",
@@ -47,7 +42,7 @@ class Feeds:
     def check(self) -> None:
         """Refuse a query that Prometheus cannot parse. Being away is no reason not to start."""
         for prometheus, names, section in (
-            (self.prometheus, _PODS | _TRAFFIC | _SIZES, self.settings.queries),
+            (self.prometheus, _PODS | _NEWEST | _TRAFFIC | _SIZES, self.settings.queries),
             (self._probe, _PULSE, self.settings.probe),
         ):
             for name, by in names.items():
@@ -80,7 +75,7 @@ class Feeds:
         due = self._ticks % COMMANDER_TICKS == 0 or not self._traffic
         self._ticks = 1 if due else self._ticks + 1
         try:
-            found = self._ask(_PODS, roster.workloads)
+            found = self._ask(_PODS | _NEWEST if due else _PODS, roster.workloads)
             age_s = _fresh(found, self.prometheus)
             if due:
                 self._traffic = self._rates(roster, found["newest"].get("", now_s - age_s))
